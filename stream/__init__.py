@@ -1,0 +1,1 @@
+"""A streaming fraud scorer: Kafka in, calibrated and explained alerts out."""

@@ -1,0 +1,47 @@
+"""The `fraud-stream` command."""
+
+import importlib
+import sys
+
+import click
+
+from stream.errors import FraudStreamError
+
+COMMANDS = (
+    "demo",
+    "kafka",
+    "run",
+    "send",
+    "tail",
+    "backtest",
+    "bootstrap",
+    "compare",
+    "tune",
+    "model",
+    "explain",
+)
+
+
+class Commands(click.Group):
+    """Each command is the function of its name in the module of its name."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return getattr(importlib.import_module(f"stream.cli.{cmd_name}"), cmd_name)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="fraud-stream")
+def commands() -> None:
+    """Calibrated fraud probabilities and explained alerts, from Kafka or from a file."""
+
+
+def main() -> None:
+    try:
+        commands(prog_name="fraud-stream")
+    except FraudStreamError as error:
+        sys.exit(f"Error: {error}")

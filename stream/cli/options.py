@@ -1,0 +1,59 @@
+"""Flags made from the settings' declarations."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stream.settings import ENVIRONMENT_PREFIX, Settings, describe_settings, load_settings
+
+Command = Callable[..., None]
+
+history_file = click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+
+# A flag that is repeated names one item at a time.
+SINGULAR = {"attributes": "attribute", "rates": "rate", "fraud_values": "fraud-value"}
+
+
+def flag_of(setting: str) -> str:
+    return "--" + SINGULAR.get(setting, setting.replace("_", "-"))
+
+
+def with_settings(*groups: str) -> Callable[[Command], Command]:
+    """Give a command `--config`, a flag for each setting in `groups`, and a `settings` argument."""
+    chosen = {
+        name: about.extra_json_schema["description"]
+        for name, about in describe_settings()
+        if about.extra and about.extra_json_schema and about.extra["group"] in groups
+    }
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(config: Path | None, **arguments: Any) -> None:
+            flags = {name: arguments.pop(name) for name in chosen}
+            given = {name: value for name, value in flags.items() if value not in (None, ())}
+            command(settings=load_settings(config, **given), **arguments)
+
+        wrapped: Command = run
+        for name, description in reversed(chosen.items()):
+            wrapped = _option(name, description)(wrapped)
+        return click.option(
+            "--config",
+            envvar=ENVIRONMENT_PREFIX + "CONFIG",
+            type=click.Path(path_type=Path),
+            help="A TOML file of settings.",
+        )(wrapped)
+
+    return decorate
+
+
+def _option(name: str, description: str) -> Callable[[Command], Command]:
+    default = getattr(Settings(), name)
+    if isinstance(default, bool):
+        return click.option(flag_of(name), name, is_flag=True, default=None, help=description)
+    if isinstance(default, tuple | dict):
+        return click.option(flag_of(name), name, multiple=True, help=f"{description} Repeatable.")
+    shown = description if default is None else f"{description} [default: {default!s}]"
+    return click.option(flag_of(name), name, metavar="VALUE", help=shown)

@@ -1,0 +1,1 @@
+"""Every message, public and internal: parsing, checks, packed batches, history files."""

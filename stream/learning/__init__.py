@@ -1,0 +1,1 @@
+"""The cold path: the archive, the label join, risk, refits and promotion."""

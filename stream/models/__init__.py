@@ -1,0 +1,1 @@
+"""The mathematics: intensity, mixed logistic regression, boosted trees. No I/O."""

@@ -1,0 +1,1 @@
+"""The pipeline without a broker: backtest, comparison, tuning, report, simulator."""

@@ -1,0 +1,1 @@
+"""The pipeline on Kafka: Faust agents, transport, checkpoints, metrics."""

@@ -1,0 +1,231 @@
+"""Every setting, declared once. Flags, variables, the TOML file and the docs come from here."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
+
+import msgspec
+from msgspec import Meta
+
+from stream.errors import InputError
+
+ENVIRONMENT_PREFIX = "FRAUD_STREAM_"
+MINUTE, HOUR, DAY = 60.0, 3_600.0, 86_400.0
+MAX_ATTRIBUTES = 64
+
+REQUIRED_FIELDS = ("transaction_id", "client_id", "timestamp", "amount")
+OPTIONAL_FIELDS = ("merchant_id", "device_id", "currency", "channel", "type", "country", "category")
+FILE_FIELDS = ("fraud", "label_timestamp")
+LABEL_FIELDS = ("transaction_id", "outcome", "timestamp")
+
+
+class Duration(float):
+    """Seconds, written as `90s`, `15m`, `12h`, `7d` or `2w`."""
+
+    UNITS = (("d", DAY), ("w", 7 * DAY), ("h", HOUR), ("m", MINUTE), ("s", 1.0), ("ms", 0.001))
+
+    @classmethod
+    def parse(cls, text: str) -> "Duration":
+        found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|[smhdw])|0", text.strip())
+        if not found:
+            raise ValueError(f"expected a duration such as 90s, 12h or 7d, got {text!r}")
+        return cls(float(found[1]) * dict(cls.UNITS)[found[2]] if found[1] else 0)
+
+    def __str__(self) -> str:
+        whole = ((unit, size) for unit, size in self.UNITS if self >= size and self % size == 0)
+        unit, size = next(whole, ("s", 1.0))
+        return f"{self / size:.12g}{unit}"
+
+
+def about(group: str, description: str, **limits: Any) -> Meta:
+    return Meta(description=description, extra={"group": group}, **limits)
+
+
+Positive = Annotated[float, Meta(gt=0, lt=1e12)]
+
+
+# fmt: off
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    brokers: Annotated[str, about("kafka", "Kafka's addresses, separated by commas.")] = "127.0.0.1:9092"
+    name: Annotated[str, about("kafka", "The deployment's name, which starts its internal topics and consumer groups.", pattern=r"^[\w.-]{1,100}$")] = "fraud-stream"
+    transactions_topic: Annotated[str, about("kafka", "Where transactions arrive.")] = "transactions"
+    labels_topic: Annotated[str, about("kafka", "Where labels arrive.")] = "labels"
+    scores_topic: Annotated[str, about("kafka", "Where every score goes.")] = "scores"
+    alerts_topic: Annotated[str, about("kafka", "Where alerts go.")] = "alerts"
+    dead_letters_topic: Annotated[str, about("kafka", "Where refused records go.")] = "dead-letters"
+    shards: Annotated[int, about("kafka", "The most scorers that can share the work. Fixed when the deployment is created.", ge=1, le=256)] = 4
+    replication: Annotated[Annotated[int, Meta(ge=1)] | None, about("kafka", "Replicas of the topics that we create. Unset: 3, or every broker if there are fewer.")] = None
+    tls: Annotated[bool, about("kafka", "Connect with TLS. Any TLS file implies it.")] = False
+    tls_ca_file: Annotated[Path | None, about("kafka", "The authority that signed the brokers' certificates. Unset: the system's.")] = None
+    tls_cert_file: Annotated[Path | None, about("kafka", "Our certificate, for mutual TLS.")] = None
+    tls_key_file: Annotated[Path | None, about("kafka", "Our private key, for mutual TLS.")] = None
+    sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None, about("kafka", "How to log in to Kafka.")] = None
+    sasl_username: Annotated[str | None, about("kafka", "The user to log in as.")] = None
+    sasl_password_file: Annotated[Path | None, about("kafka", "A file that holds the password.")] = None
+
+    start: Annotated[str, about("worker", "Where a new deployment starts reading transactions: earliest, latest or an ISO 8601 time.")] = "earliest"
+    data_dir: Annotated[Path, about("worker", "The learner's archive.")] = Path("fraud-stream-data")
+    http_host: Annotated[str, about("worker", "The address of /metrics, /healthz, /readyz and /clients.")] = "127.0.0.1"
+    http_port: Annotated[int, about("worker", "Their port.", ge=0, le=65_535)] = 8066
+    http_token_file: Annotated[Path | None, about("worker", "A file that holds the bearer token for /clients. Off loopback, that route is closed without one.")] = None
+    session_timeout: Annotated[Duration, about("worker", "How long a silent worker keeps its shards.")] = Duration(10)
+    snapshot_interval: Annotated[Duration, about("worker", "The longest time between snapshots of a shard that has changed.")] = Duration(5 * MINUTE)
+    label_map: Annotated[dict[str, str], about("worker", "FIELD=PATH: where a label's field is found.")] = {}
+    label_wait: Annotated[Duration, about("worker", "How long a label waits for its transaction before it becomes a dead letter.")] = Duration(7 * DAY)
+
+    map: Annotated[dict[str, str], about("input", "FIELD=COLUMN: where a field is found, as a file's column or a message's dotted path. A+B joins two.")] = {}
+    attributes: Annotated[tuple[str, ...], about("input", "An extra field to learn from. Numbers are numbers and text is a category, unless written NAME:number or NAME:category.", max_length=MAX_ATTRIBUTES)] = ()
+    timezone: Annotated[str, about("input", "The zone of times that have no offset.")] = "UTC"
+    minor_units: Annotated[bool, about("input", "Amounts are in the currency's minor unit, such as cents.")] = False
+    currency: Annotated[str | None, about("input", "The currency that money is counted in, and that of transactions which name none.")] = None
+    rates: Annotated[dict[str, Positive], about("input", "CODE=RATE: what one unit of another currency is worth in `currency`.")] = {}
+
+    label_delay: Annotated[str, about("file", "How late labels come where the file does not say: 7d, or a range such as 5d..90d.")] = "7d"
+    time_unit: Annotated[Literal["ms", "s", "m", "h", "d"] | None, about("file", "The unit of times that count from an unknown origin.")] = None
+    time_format: Annotated[str | None, about("file", "The layout of ambiguous dates, such as '%d/%m/%Y %H:%M'.")] = None
+    decimal_mark: Annotated[Literal[".", ","] | None, about("file", "The decimal mark of ambiguous numbers.")] = None
+    fraud_values: Annotated[tuple[str, ...], about("file", "A word in the fraud column that means fraud. Other words then mean genuine.")] = ()
+
+    margin: Annotated[float, about("policy", "The share of a good sale that is earned.", gt=0, le=1)] = 0.10
+    loss: Annotated[float, about("policy", "The share of a fraud's amount that is lost.", gt=0, le=100)] = 1.00
+    alert_threshold: Annotated[Annotated[float, Meta(ge=0, le=1)] | None, about("policy", "Alert above this probability. Unset: margin / (margin + loss).")] = None
+    alerts_per_day: Annotated[Annotated[int, Meta(ge=1)] | None, about("policy", "The most alerts in a UTC day. The largest expected losses are kept.")] = None
+
+    decider: Annotated[Literal["stack", "trees", "mixed", "intensity"], about("model", "The model behind fraud_probability.")] = "stack"
+    intensity: Annotated[Literal["adaptive", "homogeneous", "linear", "quadratic"], about("model", "The form behind intensity_probability.")] = "adaptive"
+    intensity_window: Annotated[Duration, about("model", "The rolling window of the homogeneous, linear and quadratic forms. 0 makes them static.")] = Duration(90 * DAY)
+    short_window: Annotated[Duration, about("model", "The time constant of recent frauds and recent suspicious amounts.")] = Duration(7 * DAY)
+    long_window: Annotated[Duration, about("model", "The time constant of fraud rates.")] = Duration(30 * DAY)
+    training_window: Annotated[Duration, about("model", "The span of transactions that a refit learns from.")] = Duration(120 * DAY)
+    label_horizon: Annotated[Duration, about("model", "The longest delay of a label that refits allow for.")] = Duration(120 * DAY)
+    refit_interval: Annotated[Duration, about("model", "The longest time between refits while labels arrive.")] = Duration(7 * DAY)
+    leaves: Annotated[int, about("model", "The most leaves in a tree.", ge=2, le=32)] = 12
+    learning_rate: Annotated[float, about("model", "The trees' learning rate.", gt=0, le=1)] = 0.08
+    feature_fraction: Annotated[float, about("model", "The share of features that each tree may use.", gt=0, le=1)] = 0.6
+    regularization: Annotated[float, about("model", "The L2 penalty on leaf values.", ge=0)] = 10.0
+    client_ttl: Annotated[Duration, about("model", "A client idle this long is forgotten.")] = Duration(400 * DAY)
+    max_clients: Annotated[int, about("model", "The most clients held in a shard. Past it, the longest idle are forgotten.", ge=1_024, le=2**30)] = 4_000_000
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        names = list(self.attribute_kinds)
+        fields = (*REQUIRED_FIELDS, *OPTIONAL_FIELDS, *FILE_FIELDS)
+        _check_fields("map", self.map, (*fields, *names))
+        _check_fields("label_map", self.label_map, LABEL_FIELDS)
+        if taken := set(names) & set(fields):
+            raise InputError(f"attributes: {min(taken)!r} is a standard field; leave it out")
+        if self.rates and not self.currency:
+            raise InputError("rates: set `currency` too, to say what they convert to")
+        if self.sasl_mechanism and not (self.sasl_username and self.sasl_password_file):
+            raise InputError("sasl_mechanism: set sasl_username and sasl_password_file too")
+        for name in ("short_window", "long_window", "training_window", "label_horizon"):
+            if getattr(self, name) < HOUR:
+                raise InputError(f"{name}: expected at least 1h, got {getattr(self, name)}")
+        for name, check, expected in (
+            ("timezone", lambda: self.zone, "a zone such as Europe/Zurich"),
+            ("label_delay", lambda: self.label_delay_range, "a duration such as 7d, or 5d..90d"),
+            ("start", lambda: self.start_time(0), "earliest, latest or an ISO 8601 time"),
+        ):
+            try:
+                check()
+            except (ValueError, KeyError, OSError):
+                raise InputError(f"{name}: expected {expected}, got {getattr(self, name)!r}") from None
+
+    @property
+    def threshold(self) -> float:
+        """The probability above which an alert pays for the sales that it wrongly stops."""
+        if self.alert_threshold is not None:
+            return self.alert_threshold
+        return self.margin / (self.margin + self.loss)
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+    @property
+    def attribute_kinds(self) -> dict[str, str | None]:
+        """Each attribute's declared kind: "number", "category", or None to follow its values."""
+        declared = (re.fullmatch(r"(.*?)(?::(number|category))?", a, re.S) for a in self.attributes)
+        return {found[1]: found[2] for found in declared if found}
+
+    @property
+    def label_delay_range(self) -> tuple[float, float]:
+        shortest, _, longest = self.label_delay.partition("..")
+        low, high = Duration.parse(shortest), Duration.parse(longest or shortest)
+        if low > high:
+            raise ValueError(self.label_delay)
+        return low, high
+
+    @property
+    def retention(self) -> float:
+        """How long a transaction is needed: to be learned from, and to meet a late label."""
+        return max(self.training_window, self.label_horizon, self.intensity_window) + 7 * DAY
+
+    def start_time(self, now: float) -> float:
+        if self.start in ("earliest", "latest"):
+            return now if self.start == "latest" else 0.0
+        time = datetime.fromisoformat(self.start)
+        return time.replace(tzinfo=time.tzinfo or self.zone).timestamp()
+
+
+def _check_fields(setting: str, mapping: Mapping[str, str], known: tuple[str, ...]) -> None:
+    if unknown := mapping.keys() - set(known):
+        raise InputError(f"{setting}: no field is called {min(unknown)!r}; use {', '.join(known)}")
+
+
+def make_settings(**values: Any) -> Settings:
+    """Checked settings from values as a person writes them, such as `training_window="60d"`."""
+    defaults = Settings()
+    for name, value in values.items():
+        if name not in Settings.__struct_fields__:
+            raise InputError(f"no setting is called {name!r}; see docs/settings.md")
+        values[name] = _collect(name, value, getattr(defaults, name))
+    try:
+        return msgspec.convert(values, Settings, strict=False, dec_hook=_convert)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$.")
+        name = re.split(r"\W", path)[0]
+        kind = dict(describe_settings())[name].type
+        if choices := [v for t in getattr(kind, "types", [kind]) for v in getattr(t, "values", ())]:
+            problem = f"expected one of {', '.join(choices)}, got {values[name]!r}"
+        raise InputError(f"{name}: {problem}") from None
+
+
+def load_settings(config: Path | None = None, **flags: Any) -> Settings:
+    """Flags override `FRAUD_STREAM_*` variables, which override the TOML file."""
+    values: dict[str, Any] = {}
+    if config:
+        try:
+            values = tomllib.loads(config.read_text("utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise InputError(f"{config}: {error}") from None
+    for name in Settings.__struct_fields__:
+        if value := os.environ.get(ENVIRONMENT_PREFIX + name.upper()):
+            values[name] = value
+    return make_settings(**values | flags)
+
+
+def describe_settings() -> list[tuple[str, msgspec.inspect.Metadata]]:
+    """Each setting's type, with its description and its group."""
+    fields = msgspec.structs.fields(Settings)
+    return [(field.name, msgspec.inspect.type_info(field.type)) for field in fields]  # type: ignore[misc]
+
+
+def _collect(name: str, value: Any, default: Any) -> Any:
+    """Lists may be written `a,b`, and tables `a=1,b=2` or as a list of such pairs."""
+    if isinstance(default, tuple | dict) and isinstance(value, str):
+        value = [item.strip() for item in value.split(",")]
+    if isinstance(default, dict) and isinstance(value, list | tuple):
+        if odd := [item for item in value if "=" not in item]:
+            raise InputError(f"{name}: expected NAME=VALUE, got {odd[0]!r}")
+        return dict(item.split("=", 1) for item in value)
+    return value
+
+
+def _convert(kind: type, value: Any) -> Any:
+    return Duration.parse(str(value)) if kind is Duration else kind(value)
