@@ -1,0 +1,41 @@
+"""`fraud-stream kafka`: a local broker to try things against."""
+
+import contextlib
+import signal
+import tempfile
+from pathlib import Path
+
+import click
+
+from stream.cli.broker import Broker
+from stream.errors import ClusterError
+
+
+@click.command()
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=9092,
+    show_default=True,
+    help="The port that clients connect to.",
+)
+@click.option(
+    "--dir",
+    "directory",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Keep the data here between runs. [default: a temporary folder, removed at the end]",
+)
+def kafka(port: int, directory: Path | None) -> None:
+    """Run a single-node Apache Kafka on loopback, until Ctrl-C.
+
+    The first start downloads Kafka (about 45 MB) into your cache folder.
+    """
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        if directory is None:
+            directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kafka-")))
+        broker = stack.enter_context(Broker(directory, port))
+        click.echo(f"Kafka is ready at {broker.address}. Ctrl-C stops it.")
+        broker.process.wait()
+        raise ClusterError(f"The local Kafka stopped by itself: {broker.last_error()}.")
