@@ -1,0 +1,151 @@
+"""CSV and its relatives: find the separator, the quotes and the header, and split the lines."""
+
+import csv
+import gzip
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import polars as pl
+
+from stream.errors import InputError
+from stream.events.history.table import (
+    HEADER_SEARCH_ROWS,
+    PLACE,
+    PLACES_SHOWN,
+    Table,
+    header_score,
+    named_cells,
+    refusal,
+)
+
+SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+SAMPLE_LINES = 2_000
+BATCH_CELLS = 500_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    quote: str
+    header: list[str]
+    header_line: int
+    width: int  # Above the header's length where every row ends with a separator.
+
+    @property
+    def schema(self) -> dict[str, type[pl.String]]:
+        return {str(index): pl.String for index in range(self.width)}
+
+
+def open_text(path: Path) -> TextIO:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding="utf-8-sig", newline="")
+
+
+def scan_delimited(path: Path, wanted: Collection[str], folder: Path) -> Table:
+    with open_text(path) as file:
+        sample = list(islice(file, SAMPLE_LINES))
+    layout = _layout(sample, wanted)
+    if not any(line.endswith("\r") for line in sample) and _is_regular(path, layout):
+        rows = pl.scan_csv(
+            path,
+            has_header=False,
+            separator=layout.separator,
+            quote_char=layout.quote,
+            skip_lines=layout.header_line,
+            schema=layout.schema,
+            glob=False,
+        ).with_row_index(PLACE, layout.header_line + 1)
+    else:
+        parts = []
+        for number, batch in enumerate(_split(path, layout)):
+            parts.append(folder / f"cells-{number}.parquet")
+            batch.write_parquet(parts[-1], compression="lz4")
+        rows = pl.scan_parquet(parts, glob=False)
+    format = f"text separated by {SEPARATORS[layout.separator]}"
+    return Table(rows, named_cells(layout.header), format, "line")
+
+
+def _layout(lines: list[str], wanted: Collection[str]) -> Layout:
+    if not "".join(lines).strip():
+        raise InputError("the file is empty")
+    candidates = (
+        (next(csv.reader([line], delimiter=separator, skipinitialspace=True)), separator, number)
+        for number, line in enumerate(lines[:HEADER_SEARCH_ROWS], 1)
+        for separator in SEPARATORS
+    )
+    cells, separator, number = max(candidates, key=lambda found: header_score(found[0], wanted))
+    header = [cell.strip().strip("'") for cell in cells]
+    while header and not header[-1]:
+        header.pop()
+
+    body, edge = lines[number:], re.escape(separator)
+    text = "".join(body)
+    quote = max(
+        "\"'", key=lambda q: len(re.findall(rf"(?m)(?:^|{edge}) *{q}[^{q}{edge}]*{q}", text))
+    )
+    rows = csv.reader(body, delimiter=separator, quotechar=quote, skipinitialspace=True)
+    widths = Counter(len(row) for row in rows if _fits(row, len(header)))
+    return Layout(
+        separator, quote, header, number, max(widths, key=widths.__getitem__, default=len(header))
+    )
+
+
+def _fits(row: list[str], columns: int) -> bool:
+    return len(row) >= columns and not "".join(row[columns:]).strip()
+
+
+def _is_regular(path: Path, layout: Layout) -> bool:
+    """Whether each line is empty or one whole row. Polars pads a short row without a word."""
+    edge, quote = f"\\x{ord(layout.separator):02x}", layout.quote
+    cell = f"(?: *(?:[^{edge}{quote} ][^{edge}{quote}]*)?|(?:{quote}[^{quote}]*{quote})+)"
+    columns = len(layout.header)
+    if not 1 < columns <= 1_000:
+        return False
+    row = f"^(?:{cell}{edge}){{{columns - 1}}}{cell}{edge * (layout.width - columns)}$|^$"
+    lines = pl.scan_lines(path, glob=False).slice(layout.header_line)
+    try:
+        return bool(lines.select(pl.col("line").str.contains(row).all()).collect().item())
+    except pl.exceptions.ComputeError:
+        return False
+
+
+def _split(path: Path, layout: Layout) -> Iterator[pl.DataFrame]:
+    """The slow way, which follows line breaks in quotes and knows the line of every row."""
+    schema = layout.schema | {PLACE: pl.Int64}
+    batch: list[list[str | int]] = []
+    shifted: list[int] = []
+    total, problem, line = 0, "", layout.header_line + 1
+    with open_text(path) as file:
+        rows = csv.reader(
+            islice(file, layout.header_line, None),
+            delimiter=layout.separator,
+            quotechar=layout.quote,
+            skipinitialspace=True,
+            strict=True,
+        )
+        try:
+            for row in rows:
+                if len(row) == layout.width and _fits(row, len(layout.header)):
+                    batch.append([*row, line])
+                elif "".join(row).strip():
+                    total += 1
+                    shifted = [*shifted, line][:PLACES_SHOWN]
+                    problem = problem or f"{len(row)} values under {len(layout.header)} columns"
+                line = layout.header_line + rows.line_num + 1
+                if len(batch) * layout.width >= BATCH_CELLS:
+                    yield pl.DataFrame(batch, schema, orient="row")
+                    batch = []
+        except csv.Error as error:
+            raise InputError(
+                f"line {line}: a quote is out of place ({error}); "
+                "close it, and double any quote inside a quoted value"
+            ) from None
+    if shifted:
+        advice = f"mend or remove the row, and quote values that hold {layout.separator!r}"
+        raise refusal("line", shifted, total, f"{problem}; {advice}")
+    yield pl.DataFrame(batch, schema, orient="row")

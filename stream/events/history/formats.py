@@ -1,0 +1,113 @@
+"""Open any kind of source as a table."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import fastexcel
+import msgspec
+import polars as pl
+
+from stream.errors import InputError
+from stream.events.history.delimited import open_text, scan_delimited
+from stream.events.history.table import (
+    HEADER_SEARCH_ROWS,
+    PLACE,
+    Table,
+    header_score,
+    named_cells,
+    refusal,
+)
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+JSON_LINES = (".jsonl", ".ndjson", ".json")
+
+
+def open_table(source: Path | pl.DataFrame, wanted: Collection[str], folder: Path) -> Table:
+    """`wanted` holds the simplified names that help to tell a header from a title."""
+    if isinstance(source, pl.DataFrame):
+        return _typed(source.lazy(), "a data frame")
+    suffix = Path(source.name.lower().removesuffix(".gz")).suffix
+    with source.open("rb") as file:
+        if file.read(4) == b"PAR1" or suffix == ".parquet":
+            return _typed(pl.scan_parquet(source, glob=False), "Parquet")
+    if suffix in WORKBOOKS:
+        return _workbook(source, wanted)
+    if suffix in JSON_LINES:
+        return _json_lines(source, folder)
+    return scan_delimited(source, wanted, folder)
+
+
+def _typed(rows: pl.LazyFrame, format: str, unit: str = "row", mark: str | None = None) -> Table:
+    columns = [
+        leaf
+        for name, kind in rows.collect_schema().items()
+        for leaf in _leaves(name, pl.selectors.by_name(name).as_expr(), kind)
+    ]
+    return Table(rows.with_row_index(PLACE, 1), columns, format, unit, mark)
+
+
+def _leaves(path: str, cells: pl.Expr, kind: Any) -> Iterator[tuple[str, pl.Expr]]:
+    if isinstance(kind, pl.Struct):
+        for index, field in enumerate(kind.fields):
+            yield from _leaves(f"{path}.{field.name}", cells.struct[index], field.dtype)
+    else:
+        yield path, cells
+
+
+def _json_lines(path: Path, folder: Path) -> Table:
+    try:
+        schema = pl.scan_ndjson(path, infer_schema_length=None).collect_schema()
+    except pl.exceptions.PolarsError:
+        _find_broken_json(path)
+        raise
+    # As text, no id loses digits to a float, and a field may be a number here and a string there.
+    rows = pl.scan_ndjson(path, schema={name: _as_text(kind) for name, kind in schema.items()})
+    return _typed(rows, "JSON Lines", "record", ".")
+
+
+def _as_text(kind: Any) -> Any:
+    if isinstance(kind, pl.Struct):
+        return pl.Struct({field.name: _as_text(field.dtype) for field in kind.fields})
+    return kind if kind.is_nested() else pl.String
+
+
+def _find_broken_json(path: Path) -> None:
+    with open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            try:
+                if line.strip():
+                    msgspec.json.decode(line, type=dict)
+            except (msgspec.DecodeError, RecursionError) as error:
+                raise InputError(f"line {number}: {error}; write one JSON object a line") from None
+
+
+def _workbook(path: Path, wanted: Collection[str]) -> Table:
+    book = fastexcel.read_excel(path)
+    candidates = [
+        (sheet, number, [(cell or "").strip() for cell in row])
+        for sheet in book.sheet_names
+        for number, row in enumerate(
+            book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string")
+            .to_polars()
+            .head(HEADER_SEARCH_ROWS)
+            .rows(),
+            1,
+        )
+    ]
+    if not candidates:
+        raise InputError("the workbook is empty")
+    sheet, number, header = max(candidates, key=lambda found: header_score(found[2], wanted))
+    cells = book.load_sheet(sheet, header_row=None, skip_rows=number, schema_sample_rows=None)
+    rows = cells.to_polars()
+    rows.columns = [str(index) for index in range(rows.width)]
+    rows = rows.with_row_index(PLACE, number + 1)
+
+    last = max((index for index, name in enumerate(header) if name), default=0)
+    overflow = (pl.col(str(index)).is_not_null() for index in range(last + 1, len(header)))
+    if shifted := rows.filter(pl.any_horizontal(False, *overflow))[PLACE].to_list():
+        problem = "a value lies beyond the last column; mend the row, or give that column a name"
+        raise refusal("row", shifted, len(shifted), problem)
+    others = len(book.sheet_names) - 1
+    format = f"the sheet {sheet!r}" + (f", one of {others + 1}" if others else "")
+    return Table(rows.lazy(), named_cells(header), format)

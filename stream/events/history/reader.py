@@ -1,0 +1,196 @@
+"""From a source to a history: open it, pick the columns, read each field, check, and sort."""
+
+import csv
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import fastexcel
+import polars as pl
+
+from stream.errors import InputError
+from stream.events.history.cells import Cells, Reading, raw_name, trimmed
+from stream.events.history.columns import ATTRIBUTE, Sources, find_sources, unused, wanted_names
+from stream.events.history.formats import open_table
+from stream.events.history.history import History, count_distinct
+from stream.events.history.labels import label_time, read_fraud
+from stream.events.history.names import ID_JOINER, as_name, read_name
+from stream.events.history.numbers import is_numeric, read_number
+from stream.events.history.table import PLACE, Table
+from stream.events.history.times import INSTANT, TimeReader, join_date_and_time
+from stream.settings import OPTIONAL_FIELDS, REQUIRED_FIELDS, Settings
+
+TIME_FIELDS = ("timestamp", "label_timestamp")
+FAULT = "#fault"
+UNREADABLE = (
+    OSError,
+    EOFError,
+    zlib.error,
+    csv.Error,
+    fastexcel.FastExcelError,
+    pl.exceptions.PolarsError,
+)
+
+
+@contextmanager
+def read_history(
+    source: Path | pl.DataFrame, settings: Settings, incumbent: str | None = None
+) -> Iterator[History]:
+    """Read and check all of `source`, keeping a sorted copy in a temporary folder meanwhile.
+
+    `incumbent` names a column of existing scores. Raises `InputError` for any bad input.
+    """
+    name = "data frame" if isinstance(source, pl.DataFrame) else str(source)
+    with TemporaryDirectory(prefix="fraud-stream-") as folder:
+        try:
+            history = _read(source, settings, incumbent, Path(folder))
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        except UnicodeDecodeError:
+            raise InputError(f"{name}: the text is not UTF-8; save it as UTF-8") from None
+        except UNREADABLE as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"{name}: cannot be read: {cause}") from error
+        yield history
+
+
+def _read(
+    source: Path | pl.DataFrame, settings: Settings, incumbent: str | None, folder: Path
+) -> History:
+    table = open_table(source, wanted_names(settings), folder)
+    sources = find_sources(table, settings, incumbent)
+    used = {field: "+".join(name for name, _ in parts) for field, parts in sources.items()}
+    raw = _spill(_pick(table, sources), folder / "raw.parquet")
+    rows = raw.select(pl.len()).collect().item()
+    if not rows:
+        raise InputError("there are no transactions under the header")
+
+    cells = {field: Cells(raw, field, column, table.unit) for field, column in used.items()}
+    readings = dict(_read_fields(cells, settings, table.decimal_mark))
+    parsed = raw.with_columns(**{field: reading.value for field, reading in readings.items()})
+    faults = [
+        (replace(cells[field], rows=parsed), where, problem)
+        for field, reading in readings.items()
+        for problem, where in (reading.faults | _blank(field)).items()
+    ]
+    fault = pl.coalesce(pl.when(where).then(index) for index, (_, where, _) in enumerate(faults))
+    checked = _spill(parsed.select(*readings, fault.alias(FAULT)), folder / "checked.parquet")
+    if (first := checked.select(pl.min(FAULT)).collect().item()) is not None:
+        culprit, where, problem = faults[first]
+        raise culprit.refusal(where, problem)
+
+    frame = _complete(
+        _spill(_sorted(checked.drop(FAULT)), folder / "sorted.parquet"),
+        settings,
+        "transaction_id" in used,
+    )
+    totals = frame.select(
+        frauds=pl.col("fraud").sum(),
+        unknown=pl.col("fraud").null_count(),
+        start=pl.min("timestamp"),
+        end=pl.max("timestamp"),
+    )
+    return History(
+        frame,
+        rows=rows,
+        clients=count_distinct(frame, "client_id", rows),
+        **totals.collect().row(0, named=True),
+        settings=settings,
+        origin=table.format
+        if isinstance(source, pl.DataFrame)
+        else f"{source.name} as {table.format}",
+        used=used,
+        ignored=unused(table, sources),
+        notes=[reading.note for reading in readings.values() if reading.note],
+    )
+
+
+def _spill(rows: pl.LazyFrame, path: Path) -> pl.LazyFrame:
+    rows.sink_parquet(path, compression="lz4")
+    return pl.scan_parquet(path, glob=False)
+
+
+def _pick(table: Table, sources: Sources) -> pl.LazyFrame:
+    """One column of cells for each field, without the rows that are blank in all of them."""
+    fields = {}
+    for field, columns in sources.items():
+        parts = []
+        for name, cells in columns:
+            (kind,) = table.rows.select(cells).collect_schema().dtypes()
+            if kind.is_nested() or kind in (pl.Object, pl.Duration):
+                raise InputError(f"{name} holds {kind}, where {field} needs a number or text")
+            parts.append((trimmed(cells, kind), kind))
+        if len(parts) == 1:
+            fields[raw_name(field)] = parts[0][0]
+        elif field in TIME_FIELDS:
+            fields[raw_name(field)] = join_date_and_time([cells for cells, _ in parts])
+        else:
+            fields[raw_name(field)] = pl.concat_str(
+                (as_name(*part) for part in parts), separator=ID_JOINER
+            )
+    return table.rows.select(PLACE, **fields).filter(
+        pl.any_horizontal(pl.exclude(PLACE).is_not_null())
+    )
+
+
+def _read_fields(
+    fields: dict[str, Cells], settings: Settings, decimal_mark: str | None
+) -> Iterator[tuple[str, Reading]]:
+    times = TimeReader(settings)
+    for field, cells in fields.items():
+        kind = "number" if field in ("amount", "incumbent") else None
+        if field.startswith(ATTRIBUTE):
+            kind = settings.attribute_kinds[field.removeprefix(ATTRIBUTE)]
+            kind = kind or ("number" if is_numeric(cells) else "category")
+        if field in TIME_FIELDS:
+            yield field, times.read(cells)
+        elif field == "fraud":
+            yield field, read_fraud(cells, settings.fraud_values)
+        elif kind == "number":
+            yield field, read_number(cells, settings.decimal_mark or decimal_mark)
+        else:
+            yield field, read_name(cells)
+
+
+def _blank(field: str) -> dict[str, pl.Expr]:
+    problem = "has no value; fill it in or remove the row"
+    return {problem: pl.col(field).is_null()} if field in REQUIRED_FIELDS else {}
+
+
+def _sorted(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """By time, id and then content, so that the order of the file's rows decides nothing."""
+    content = [name for name in rows.collect_schema() if name != "timestamp"]
+    if "transaction_id" in content:
+        number = pl.col("transaction_id").cast(pl.Int128, strict=False)
+        return rows.sort("timestamp", number, *content, nulls_last=True)
+    numbered = rows.with_row_index("transaction_id").sort("timestamp", *content, "transaction_id")
+    return numbered.cast({"transaction_id": pl.String})
+
+
+def _complete(rows: pl.LazyFrame, settings: Settings, has_ids: bool) -> pl.LazyFrame:
+    """Every column that a history promises, in its place."""
+    present = rows.collect_schema()
+    optional: dict[str, pl.DataType] = dict.fromkeys(OPTIONAL_FIELDS, pl.String()) | {
+        "fraud": pl.Boolean(),
+        "label_timestamp": INSTANT,
+    }
+    rows = rows.with_columns(
+        pl.lit(None, kind).alias(name) for name, kind in optional.items() if name not in present
+    )
+    # A row number depends on the other rows, so there the content stands in for the id.
+    identity = (
+        pl.col("transaction_id")
+        if has_ids
+        else pl.format("{} {} {}", "client_id", pl.col("timestamp").dt.epoch(), "amount")
+    )
+    return rows.select(
+        *REQUIRED_FIELDS,
+        *OPTIONAL_FIELDS,
+        *(ATTRIBUTE + name for name in settings.attribute_kinds),
+        "fraud",
+        label_time(identity, settings.label_delay_range).alias("label_timestamp"),
+        *({"incumbent"} & set(present)),
+    )
