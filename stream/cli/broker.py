@@ -24,6 +24,7 @@ ARTIFACTS = (
     ("org.apache.kafka", "kafka_2.13", KAFKA_VERSION),
     ("org.slf4j", "slf4j-simple", "1.7.36"),
 )
+DATA_FOLDER = "kafka-data"
 START_SECONDS = 120
 STOP_SECONDS = 15
 
@@ -37,6 +38,7 @@ JVM_OPTIONS = (
     "-XX:-UsePerfData",
     "-XX:+ExitOnOutOfMemoryError",
     "--enable-native-access=ALL-UNNAMED",
+    "--sun-misc-unsafe-memory-access=allow",
     "-Djava.net.preferIPv4Stack=true",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
@@ -108,7 +110,7 @@ class Broker:
             raise _cannot_start(f"port {self.port} is in use or not ours to take") from error
         try:
             configuration = self._configure()
-            if not (self.directory / "data" / "meta.properties").exists():
+            if not (self.directory / DATA_FOLDER / "meta.properties").exists():
                 self._format(configuration)
             self._launch("kafka.Kafka", configuration)
             self._wait_until_serving()
@@ -137,7 +139,7 @@ class Broker:
             **PROPERTIES,
             "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
             "controller.quorum.voters": f"1@{controller}",
-            "log.dirs": "data",
+            "log.dirs": DATA_FOLDER,
             **self.properties,
         }
         self.directory.mkdir(parents=True, exist_ok=True)
@@ -204,6 +206,8 @@ def _jars() -> Path:
 def _download(repository: Path) -> list[Path]:
     # Not `jgo.build`, which also fetches a second JDK and runs it on each jar to classify it.
     maven = _import_extra("jgo.maven")
+    # Left alone, jgo sets up TLS anew for each of 250 requests, which is most of the time taken.
+    vars(_import_extra("jgo.util.http"))["requests"] = _import_extra("requests").Session()
     context = maven.MavenContext(repo_cache=repository)
     roots = [
         maven.Dependency(context.project(group, name).at_version(version).artifact())
