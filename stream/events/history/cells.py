@@ -38,6 +38,10 @@ class Cells:
         return pl.col(self.field)
 
     @property
+    def unread(self) -> pl.Expr:
+        return self.text.is_not_null() & self.parsed.is_null()
+
+    @property
     def kind(self) -> pl.DataType:
         return self.rows.collect_schema()[raw_name(self.field)]
 
@@ -67,7 +71,7 @@ def trimmed(cells: pl.Expr, kind: pl.DataType) -> pl.Expr:
     """Numbers and times as they are, all else as text, and null for every kind of blank."""
     if kind.is_float():
         return cells.fill_nan(None)
-    if kind.is_integer() or kind in (pl.Datetime, pl.Date):
+    if kind.is_numeric() or kind in (pl.Datetime, pl.Date):
         return cells
     text = cells.cast(pl.String).str.strip_chars()
     return pl.when(~text.is_in(NO_TEXT)).then(text)

@@ -59,7 +59,7 @@ def find_sources(table: Table, settings: Settings, incumbent: str | None) -> Sou
         field = name if name in STANDARD_FIELDS else ATTRIBUTE + name
         if mapped := settings.map.get(name):
             parts = [mapped] if mapped in names or name in UNJOINABLE else mapped.split("+")
-            sources[field] = [require(part, f"--map {name}={mapped}")[0] for part in parts]
+            sources[field] = [require(part.strip(), f"--map {name}={mapped}")[0] for part in parts]
         elif found := find(field):
             sources[field] = found
         elif field != name:

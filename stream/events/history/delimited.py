@@ -3,11 +3,11 @@
 import csv
 import gzip
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 from typing import TextIO
 
 import polars as pl
@@ -21,11 +21,13 @@ from stream.events.history.table import (
     header_score,
     named_cells,
     refusal,
+    spill,
 )
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 SAMPLE_LINES = 2_000
 BATCH_CELLS = 500_000
+WIDEST_PATTERN = 1_000  # Columns, past which a row's regular expression is too large.
 
 
 @dataclass(frozen=True)
@@ -58,14 +60,11 @@ def scan_delimited(path: Path, wanted: Collection[str], folder: Path) -> Table:
             quote_char=layout.quote,
             skip_lines=layout.header_line,
             schema=layout.schema,
+            missing_columns="insert",  # For an empty first line.
             glob=False,
         ).with_row_index(PLACE, layout.header_line + 1)
     else:
-        parts = []
-        for number, batch in enumerate(_split(path, layout)):
-            parts.append(folder / f"cells-{number}.parquet")
-            batch.write_parquet(parts[-1], compression="lz4")
-        rows = pl.scan_parquet(parts, glob=False)
+        rows = spill((batch.lazy() for batch in _split(path, layout)), folder)
     format = f"text separated by {SEPARATORS[layout.separator]}"
     return Table(rows, named_cells(layout.header), format, "line")
 
@@ -74,7 +73,7 @@ def _layout(lines: list[str], wanted: Collection[str]) -> Layout:
     if not "".join(lines).strip():
         raise InputError("the file is empty")
     candidates = (
-        (next(csv.reader([line], delimiter=separator, skipinitialspace=True)), separator, number)
+        (_cells(line, separator), separator, number)
         for number, line in enumerate(lines[:HEADER_SEARCH_ROWS], 1)
         for separator in SEPARATORS
     )
@@ -84,15 +83,17 @@ def _layout(lines: list[str], wanted: Collection[str]) -> Layout:
         header.pop()
 
     body, edge = lines[number:], re.escape(separator)
-    text = "".join(body)
-    quote = max(
-        "\"'", key=lambda q: len(re.findall(rf"(?m)(?:^|{edge}) *{q}[^{q}{edge}]*{q}", text))
+    quoted = re.findall(
+        rf"""(?m)(?:^|{edge}) *(["'])(?:(?!\1).)*\1(?={edge}|\r?$)""", "".join(body)
     )
-    rows = csv.reader(body, delimiter=separator, quotechar=quote, skipinitialspace=True)
-    widths = Counter(len(row) for row in rows if _fits(row, len(header)))
-    return Layout(
-        separator, quote, header, number, max(widths, key=widths.__getitem__, default=len(header))
-    )
+    quote = max("\"'", key=quoted.count)
+    rows = (_cells(line, separator, quote) for line in body)
+    widths = [len(row) for row in rows if _fits(row, len(header))]
+    return Layout(separator, quote, header, number, mode(widths or [len(header)]))
+
+
+def _cells(line: str, separator: str, quote: str = '"') -> list[str]:
+    return next(csv.reader([line], delimiter=separator, quotechar=quote, skipinitialspace=True))
 
 
 def _fits(row: list[str], columns: int) -> bool:
@@ -104,7 +105,7 @@ def _is_regular(path: Path, layout: Layout) -> bool:
     edge, quote = f"\\x{ord(layout.separator):02x}", layout.quote
     cell = f"(?: *(?:[^{edge}{quote} ][^{edge}{quote}]*)?|(?:{quote}[^{quote}]*{quote})+)"
     columns = len(layout.header)
-    if not 1 < columns <= 1_000:
+    if not 1 < columns <= WIDEST_PATTERN:
         return False
     row = f"^(?:{cell}{edge}){{{columns - 1}}}{cell}{edge * (layout.width - columns)}$|^$"
     lines = pl.scan_lines(path, glob=False).slice(layout.header_line)
@@ -135,7 +136,7 @@ def _split(path: Path, layout: Layout) -> Iterator[pl.DataFrame]:
                 elif "".join(row).strip():
                     total += 1
                     shifted = [*shifted, line][:PLACES_SHOWN]
-                    problem = problem or f"{len(row)} values under {len(layout.header)} columns"
+                    problem = problem or f"expected {len(layout.header)} values, got {len(row)}"
                 line = layout.header_line + rows.line_num + 1
                 if len(batch) * layout.width >= BATCH_CELLS:
                     yield pl.DataFrame(batch, schema, orient="row")

@@ -1,6 +1,7 @@
 """Open any kind of source as a table."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,16 @@ JSON_LINES = (".jsonl", ".ndjson", ".json")
 def open_table(source: Path | pl.DataFrame, wanted: Collection[str], folder: Path) -> Table:
     """`wanted` holds the simplified names that help to tell a header from a title."""
     if isinstance(source, pl.DataFrame):
-        return _typed(source.lazy(), "a data frame")
-    suffix = Path(source.name.lower().removesuffix(".gz")).suffix
+        return _typed(source.lazy(), source.schema, "a data frame")
+    if not source.is_file():
+        raise InputError("not a regular file" if source.exists() else "no such file")
     with source.open("rb") as file:
-        if file.read(4) == b"PAR1" or suffix == ".parquet":
-            return _typed(pl.scan_parquet(source, glob=False), "Parquet")
+        if not (magic := file.read(4)):
+            raise InputError("the file is empty")
+    suffix = Path(source.name.lower().removesuffix(".gz")).suffix
+    if magic == b"PAR1" or suffix == ".parquet":
+        rows = pl.scan_parquet(source, glob=False)
+        return _typed(rows, rows.collect_schema(), "Parquet")
     if suffix in WORKBOOKS:
         return _workbook(source, wanted)
     if suffix in JSON_LINES:
@@ -38,32 +44,40 @@ def open_table(source: Path | pl.DataFrame, wanted: Collection[str], folder: Pat
     return scan_delimited(source, wanted, folder)
 
 
-def _typed(rows: pl.LazyFrame, format: str, unit: str = "row", mark: str | None = None) -> Table:
-    columns = [
+def _typed(rows: pl.LazyFrame, schema: pl.Schema, format: str) -> Table:
+    leaves = [
         leaf
-        for name, kind in rows.collect_schema().items()
-        for leaf in _leaves(name, pl.selectors.by_name(name).as_expr(), kind)
+        for index, (name, kind) in enumerate(schema.items())
+        for leaf in _leaves(name, pl.nth(index + 1), kind)
     ]
-    return Table(rows.with_row_index(PLACE, 1), columns, format, unit, mark)
+    columns = [(path, cells) for path, cells, _ in leaves]
+    texts = {path for path, _, kind in leaves if kind in (pl.String, pl.Categorical, pl.Enum)}
+    return Table(rows.with_row_index(PLACE, 1), columns, format, texts=texts)
 
 
-def _leaves(path: str, cells: pl.Expr, kind: Any) -> Iterator[tuple[str, pl.Expr]]:
+def _leaves(path: str, cells: pl.Expr, kind: Any) -> Iterator[tuple[str, pl.Expr, Any]]:
     if isinstance(kind, pl.Struct):
         for index, field in enumerate(kind.fields):
             yield from _leaves(f"{path}.{field.name}", cells.struct[index], field.dtype)
     else:
-        yield path, cells
+        yield path, cells, kind
 
 
 def _json_lines(path: Path, folder: Path) -> Table:
+    # Polars takes no byte-order mark, and would leave empty lines out of its count.
+    folder.mkdir(parents=True)
+    copy = folder / "lines.jsonl"
+    with open_text(path) as lines, copy.open("w", encoding="utf-8") as file:
+        file.writelines((line.rstrip() or "{}") + "\n" for line in lines)
     try:
-        schema = pl.scan_ndjson(path, infer_schema_length=None).collect_schema()
+        schema = pl.scan_ndjson(copy, infer_schema_length=None).collect_schema()
     except pl.exceptions.PolarsError:
-        _find_broken_json(path)
+        _find_broken_json(copy)
         raise
     # As text, no id loses digits to a float, and a field may be a number here and a string there.
-    rows = pl.scan_ndjson(path, schema={name: _as_text(kind) for name, kind in schema.items()})
-    return _typed(rows, "JSON Lines", "record", ".")
+    texts = {name: _as_text(kind) for name, kind in schema.items()}
+    rows = pl.scan_ndjson(copy, schema=texts)
+    return replace(_typed(rows, schema, "JSON Lines"), unit="line", plain_numbers=True)
 
 
 def _as_text(kind: Any) -> Any:
@@ -76,8 +90,7 @@ def _find_broken_json(path: Path) -> None:
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
             try:
-                if line.strip():
-                    msgspec.json.decode(line, type=dict)
+                msgspec.json.decode(line, type=dict)
             except (msgspec.DecodeError, RecursionError) as error:
                 raise InputError(f"line {number}: {error}; write one JSON object a line") from None
 
@@ -87,13 +100,7 @@ def _workbook(path: Path, wanted: Collection[str]) -> Table:
     candidates = [
         (sheet, number, [(cell or "").strip() for cell in row])
         for sheet in book.sheet_names
-        for number, row in enumerate(
-            book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string")
-            .to_polars()
-            .head(HEADER_SEARCH_ROWS)
-            .rows(),
-            1,
-        )
+        for number, row in enumerate(_top_rows(book, sheet), 1)
     ]
     if not candidates:
         raise InputError("the workbook is empty")
@@ -108,6 +115,13 @@ def _workbook(path: Path, wanted: Collection[str]) -> Table:
     if shifted := rows.filter(pl.any_horizontal(False, *overflow))[PLACE].to_list():
         problem = "a value lies beyond the last column; mend the row, or give that column a name"
         raise refusal("row", shifted, len(shifted), problem)
-    others = len(book.sheet_names) - 1
-    format = f"the sheet {sheet!r}" + (f", one of {others + 1}" if others else "")
-    return Table(rows.lazy(), named_cells(header), format)
+    sheets = len(book.sheet_names)
+    format = f"the sheet {sheet!r}" + (f" alone, of {sheets}" if sheets > 1 else "")
+    return Table(rows.lazy(), named_cells(header), format, plain_numbers=True)
+
+
+def _top_rows(book: fastexcel.ExcelReader, sheet: str) -> list[tuple[str | None, ...]]:
+    top = book.load_sheet(
+        sheet, header_row=None, skip_rows=0, n_rows=HEADER_SEARCH_ROWS, dtypes="string"
+    )
+    return top.to_polars().rows()

@@ -6,7 +6,8 @@ from datetime import datetime
 
 import polars as pl
 
-from stream.events.history.columns import map_flag
+from stream.events.history.columns import ATTRIBUTE, map_flag
+from stream.events.history.ordering import count_distinct
 from stream.settings import DAY, Settings
 
 CURRENCIES_SHOWN = 8
@@ -47,6 +48,7 @@ class History:
             f"Transactions: {self.rows:,}, from {self.start:%Y-%m-%d %H:%M} to "
             f"{self.end:%Y-%m-%d %H:%M} UTC ({self._days:,.1f} days). Clients: {self.clients:,}.",
             *self._labels(),
+            *self._attributes(),
             *self.notes,
             *self._ids(),
             *self._currencies(),
@@ -96,6 +98,14 @@ class History:
                 "Export a longer span, or shorten --label-delay."
             )
 
+    def _attributes(self) -> Iterator[str]:
+        schema = self.frame.collect_schema()
+        if kinds := [
+            f"{name} is a {'number' if schema[ATTRIBUTE + name] == pl.Float64 else 'category'}"
+            for name in self.settings.attribute_kinds
+        ]:
+            yield f"Attributes: {', '.join(kinds)} (--attribute NAME:number or NAME:category)."
+
     def _ids(self) -> Iterator[str]:
         if "transaction_id" not in self.used:
             yield "No transaction_id column: the ids are row numbers, from 0."
@@ -122,16 +132,3 @@ class History:
                 "amounts cannot be compared with others or added to them. "
                 "Set --currency CODE, and --rate CODE=RATE for each of the rest."
             )
-
-
-def count_distinct(frame: pl.LazyFrame, column: str, rows: int) -> int:
-    """Counted by hash, a share at a time, so that memory does not grow with the file."""
-    shares = 1 + rows // 8_000_000
-    hashes = frame.select(pl.col(column).hash())
-    return sum(
-        hashes.filter(pl.col(column) % shares == share)
-        .select(pl.col(column).n_unique())
-        .collect()
-        .item()
-        for share in range(shares)
-    )

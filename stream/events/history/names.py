@@ -3,15 +3,21 @@
 import polars as pl
 
 from stream.events.history.cells import Cells, Reading
+from stream.events.text import MAX_TEXT_BYTES
 
-MAX_TEXT_BYTES = 256
-ID_JOINER = "+"
+ID_JOINER = "|"  # As in messages, so that a client is the same in a file and on a topic.
 
 
 def as_name(cells: pl.Expr, kind: pl.DataType) -> pl.Expr:
     """A spreadsheet's 7.0 is "7"."""
     text = cells.cast(pl.String)
-    return text if kind.is_integer() else text.str.replace(r"^(-?[0-9]+)\.0$", "$1")
+    if kind.is_integer():
+        return text
+    return (
+        pl.when(text.str.contains(r"^-?[0-9]+\.0$"))
+        .then(text.str.strip_suffix(".0"))
+        .otherwise(text)
+    )
 
 
 def read_name(cells: Cells) -> Reading:

@@ -1,6 +1,7 @@
 """From a source to a history: open it, pick the columns, read each field, check, and sort."""
 
 import csv
+import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,16 +16,19 @@ from stream.errors import InputError
 from stream.events.history.cells import Cells, Reading, raw_name, trimmed
 from stream.events.history.columns import ATTRIBUTE, Sources, find_sources, unused, wanted_names
 from stream.events.history.formats import open_table
-from stream.events.history.history import History, count_distinct
+from stream.events.history.history import History
 from stream.events.history.labels import label_time, read_fraud
+from stream.events.history.layouts import INSTANT
 from stream.events.history.names import ID_JOINER, as_name, read_name
 from stream.events.history.numbers import is_numeric, read_number
-from stream.events.history.table import PLACE, Table
-from stream.events.history.times import INSTANT, TimeReader, join_date_and_time
+from stream.events.history.ordering import count_distinct, sorted_shares
+from stream.events.history.table import PLACE, Table, spill, without_blank_rows
+from stream.events.history.times import TimeReader, join_date_and_time
 from stream.settings import OPTIONAL_FIELDS, REQUIRED_FIELDS, Settings
 
 TIME_FIELDS = ("timestamp", "label_timestamp")
 FAULT = "#fault"
+BLANK = "has no value; fill it in or remove the row"
 UNREADABLE = (
     OSError,
     EOFError,
@@ -60,33 +64,22 @@ def read_history(
 def _read(
     source: Path | pl.DataFrame, settings: Settings, incumbent: str | None, folder: Path
 ) -> History:
-    table = open_table(source, wanted_names(settings), folder)
+    table = open_table(source, wanted_names(settings), folder / "raw" / "cells")
     sources = find_sources(table, settings, incumbent)
     used = {field: "+".join(name for name, _ in parts) for field, parts in sources.items()}
-    raw = _spill(_pick(table, sources), folder / "raw.parquet")
-    rows = raw.select(pl.len()).collect().item()
-    if not rows:
+    raw = spill([_pick(table, sources)], folder / "raw")
+    if not (rows := raw.select(pl.len()).collect().item()):
         raise InputError("there are no transactions under the header")
 
     cells = {field: Cells(raw, field, column, table.unit) for field, column in used.items()}
-    readings = dict(_read_fields(cells, settings, table.decimal_mark))
-    parsed = raw.with_columns(**{field: reading.value for field, reading in readings.items()})
-    faults = [
-        (replace(cells[field], rows=parsed), where, problem)
-        for field, reading in readings.items()
-        for problem, where in (reading.faults | _blank(field)).items()
-    ]
-    fault = pl.coalesce(pl.when(where).then(index) for index, (_, where, _) in enumerate(faults))
-    checked = _spill(parsed.select(*readings, fault.alias(FAULT)), folder / "checked.parquet")
-    if (first := checked.select(pl.min(FAULT)).collect().item()) is not None:
-        culprit, where, problem = faults[first]
-        raise culprit.refusal(where, problem)
+    readings = dict(_read_fields(cells, table, settings))
+    checked = _checked(raw, cells, readings, folder / "checked")
+    has_ids = "transaction_id" in used
+    frame = _complete(spill(sorted_shares(checked, has_ids), folder / "sorted"), settings, has_ids)
+    for stage in ("raw", "checked"):
+        shutil.rmtree(folder / stage)
 
-    frame = _complete(
-        _spill(_sorted(checked.drop(FAULT)), folder / "sorted.parquet"),
-        settings,
-        "transaction_id" in used,
-    )
+    name = "" if isinstance(source, pl.DataFrame) else f"{source.name} as "
     totals = frame.select(
         frauds=pl.col("fraud").sum(),
         unknown=pl.col("fraud").null_count(),
@@ -99,22 +92,15 @@ def _read(
         clients=count_distinct(frame, "client_id", rows),
         **totals.collect().row(0, named=True),
         settings=settings,
-        origin=table.format
-        if isinstance(source, pl.DataFrame)
-        else f"{source.name} as {table.format}",
+        origin=name + table.format,
         used=used,
         ignored=unused(table, sources),
         notes=[reading.note for reading in readings.values() if reading.note],
     )
 
 
-def _spill(rows: pl.LazyFrame, path: Path) -> pl.LazyFrame:
-    rows.sink_parquet(path, compression="lz4")
-    return pl.scan_parquet(path, glob=False)
-
-
 def _pick(table: Table, sources: Sources) -> pl.LazyFrame:
-    """One column of cells for each field, without the rows that are blank in all of them."""
+    """One column of cells for each field."""
     fields = {}
     for field, columns in sources.items():
         parts = []
@@ -131,43 +117,49 @@ def _pick(table: Table, sources: Sources) -> pl.LazyFrame:
             fields[raw_name(field)] = pl.concat_str(
                 (as_name(*part) for part in parts), separator=ID_JOINER
             )
-    return table.rows.select(PLACE, **fields).filter(
-        pl.any_horizontal(pl.exclude(PLACE).is_not_null())
-    )
+    return without_blank_rows(table.rows).select(PLACE, **fields)
 
 
 def _read_fields(
-    fields: dict[str, Cells], settings: Settings, decimal_mark: str | None
+    fields: dict[str, Cells], table: Table, settings: Settings
 ) -> Iterator[tuple[str, Reading]]:
     times = TimeReader(settings)
     for field, cells in fields.items():
-        kind = "number" if field in ("amount", "incumbent") else None
+        number = field in ("amount", "incumbent")
         if field.startswith(ATTRIBUTE):
             kind = settings.attribute_kinds[field.removeprefix(ATTRIBUTE)]
-            kind = kind or ("number" if is_numeric(cells) else "category")
+            open_to_doubt = not kind and cells.column not in table.texts
+            number = is_numeric(cells) if open_to_doubt else kind == "number"
         if field in TIME_FIELDS:
             yield field, times.read(cells)
         elif field == "fraud":
             yield field, read_fraud(cells, settings.fraud_values)
-        elif kind == "number":
-            yield field, read_number(cells, settings.decimal_mark or decimal_mark)
+        elif number:
+            yield field, read_number(cells, settings.decimal_mark, table.plain_numbers)
         else:
             yield field, read_name(cells)
 
 
-def _blank(field: str) -> dict[str, pl.Expr]:
-    problem = "has no value; fill it in or remove the row"
-    return {problem: pl.col(field).is_null()} if field in REQUIRED_FIELDS else {}
-
-
-def _sorted(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """By time, id and then content, so that the order of the file's rows decides nothing."""
-    content = [name for name in rows.collect_schema() if name != "timestamp"]
-    if "transaction_id" in content:
-        number = pl.col("transaction_id").cast(pl.Int128, strict=False)
-        return rows.sort("timestamp", number, *content, nulls_last=True)
-    numbered = rows.with_row_index("transaction_id").sort("timestamp", *content, "transaction_id")
-    return numbered.cast({"transaction_id": pl.String})
+def _checked(
+    raw: pl.LazyFrame, cells: dict[str, Cells], readings: dict[str, Reading], folder: Path
+) -> pl.LazyFrame:
+    """Every field's values, found in the same pass as their faults."""
+    parsed = raw.with_columns(**{field: reading.value for field, reading in readings.items()})
+    faults = [
+        (field, *fault) for field, reading in readings.items() for fault in reading.faults.items()
+    ]
+    faults += [
+        (field, BLANK, pl.col(field).is_null()) for field in REQUIRED_FIELDS if field in cells
+    ]
+    first = pl.coalesce(pl.when(where).then(index) for index, (*_, where) in enumerate(faults))
+    values = parsed.select(*readings, first.alias(FAULT))
+    if "transaction_id" not in cells:
+        values = values.with_row_index("transaction_id").cast({"transaction_id": pl.String})
+    checked = spill([values], folder)
+    if (index := checked.select(pl.min(FAULT)).collect().item()) is not None:
+        field, problem, where = faults[index]
+        raise replace(cells[field], rows=parsed).refusal(where, problem)
+    return checked.drop(FAULT)
 
 
 def _complete(rows: pl.LazyFrame, settings: Settings, has_ids: bool) -> pl.LazyFrame:

@@ -1,8 +1,9 @@
 """A source's cells, before they are given any meaning."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import polars as pl
 
@@ -19,7 +20,8 @@ class Table:
     columns: list[tuple[str, pl.Expr]]  # A list, since a header may repeat a name.
     format: str
     unit: str = "row"  # What PLACE counts.
-    decimal_mark: str | None = None  # Where the format itself fixes it.
+    texts: Collection[str] = ()  # The columns that the format itself declares to be text.
+    plain_numbers: bool = False  # Whether the format fixes what 1.234 means.
 
 
 def simplified(name: str) -> str:
@@ -36,6 +38,21 @@ def header_score(cells: Sequence[str], wanted: Collection[str]) -> int:
 def named_cells(header: Sequence[str]) -> list[tuple[str, pl.Expr]]:
     """Name the columns of a frame that has them numbered from 0."""
     return [(name, pl.col(str(index))) for index, name in enumerate(header) if name]
+
+
+def without_blank_rows(rows: pl.LazyFrame) -> pl.LazyFrame:
+    text = pl.selectors.string()
+    others = ~text - pl.selectors.by_name(PLACE)
+    return rows.filter(pl.any_horizontal(text.str.contains(r"\S"), others.is_not_null()))
+
+
+def spill(parts: Iterable[pl.LazyFrame], folder: Path) -> pl.LazyFrame:
+    """Write `parts` to disk, one at a time, and scan them as one frame."""
+    paths = []
+    for number, part in enumerate(parts):
+        paths.append(folder / f"{number}.parquet")
+        part.sink_parquet(paths[-1], compression="lz4", mkdir=True)
+    return pl.scan_parquet(paths, glob=False)
 
 
 def refusal(unit: str, places: Sequence[int], total: int, problem: str) -> InputError:
