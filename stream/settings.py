@@ -136,6 +136,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             except (ValueError, KeyError, OSError):
                 raise InputError(f"{name}: expected {expected}, got {getattr(self, name)!r}") from None
 
+    def replace(self, **changes: Any) -> "Settings":
+        return msgspec.structs.replace(self, **changes)
+
     @property
     def threshold(self) -> float:
         """The probability above which an alert pays for the sales that it wrongly stops."""

@@ -1,0 +1,177 @@
+"""Transactions and labels from their JSON. One bad record costs only itself.
+
+Each column is first converted whole, as if every value had its usual type. Only when that fails
+is it read value by value.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import repeat
+from operator import sub
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stream.events import values
+from stream.events.columns import Columns, Layout
+from stream.events.messages import Label, Transaction
+from stream.events.money import Money
+from stream.events.records import LABEL
+from stream.events.text import keys_of
+from stream.events.transactions import TEXT_FIELDS, Transactions
+from stream.events.values import Refusal
+from stream.settings import DAY, MAX_ATTRIBUTES, Settings
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class TransactionDecoder:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._money = settings, Money(settings)
+        self._kinds = settings.attribute_kinds
+        paths = {field: settings.map.get(field, field) for field in Transaction.__struct_fields__}
+        # An attribute is looked up in the `attributes` object unless it is mapped elsewhere.
+        self._keys = {name: name for name in self._kinds}
+        for name in self._kinds.keys() & settings.map.keys():
+            if settings.map[name].startswith("attributes."):
+                self._keys[name] = settings.map[name].removeprefix("attributes.")
+            else:
+                del self._keys[name]
+                paths[name] = settings.map[name]
+        if any(path.startswith("attributes.") for path in paths.values()):
+            paths |= {name: f"attributes.{key}" for name, key in self._keys.items()}
+            self._keys = {}
+            del paths["attributes"]
+        self._layout, self._has_object = Layout(paths), "attributes" in paths
+
+    def decode(
+        self, messages: Sequence[bytes | None], arrivals: np.ndarray
+    ) -> tuple[Transactions, dict[int, Refusal]]:
+        """A row for every message, and the rows among them that must be dropped."""
+        columns = self._layout.read(messages)
+        texts = [columns.raw(field) for field in TEXT_FIELDS]
+        numbers = self._attributes(columns, texts, len(messages))
+        batch = _build(columns, texts, numbers)
+        rows = batch.rows
+        rows["timestamp"] = times = _times(columns, columns.raw("timestamp"), self._settings)
+        rows["time"] = _not_ahead(columns, times, arrivals)
+        rows["amount"] = _amounts(columns)
+        self._money.convert(rows)
+        return batch, columns.refused
+
+    def _attributes(self, columns: Columns, texts: list[list[Any]], count: int) -> np.ndarray:
+        """The attributes' numbers. Their text is added to `texts`."""
+        objects = columns.raw("attributes") if self._has_object else []
+        if self._keys or any(objects):
+            objects = columns.read("attributes", objects, _read_object, {})
+        numbers = np.full((count, len(self._kinds)), np.nan)
+        for j, (name, kind) in enumerate(self._kinds.items()):
+            key = self._keys.get(name)
+            raw = list(map(dict.get, objects, repeat(key))) if key else columns.raw(name)
+            if kind != "category" and (whole := _as(raw, list[float | None])) is not None:
+                numbers[:, j] = np.array(whole, float)
+                texts.append([""] * count)
+            elif kind != "number" and _as(raw, list[str | None]) is not None:
+                texts.append([value or "" for value in raw])
+            else:
+                read = columns.read(name, raw, partial(values.read_attribute, kind=kind), "")
+                numbers[:, j] = [np.nan if type(value) is str else value for value in read]
+                texts.append([value if type(value) is str else "" for value in read])
+        return numbers
+
+
+class LabelDecoder:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._layout = Layout({f: settings.label_map.get(f, f) for f in Label.__struct_fields__})
+
+    def decode(
+        self, messages: Sequence[bytes | None], arrivals: np.ndarray
+    ) -> tuple[np.ndarray, dict[int, Refusal]]:
+        """A `LABEL` row for every message, and the rows among them that must be dropped."""
+        columns = self._layout.read(messages)
+        rows = np.empty(len(messages), LABEL)
+        ids = columns.read("transaction_id", columns.raw("transaction_id"), values.read_id, "")
+        rows["transaction"] = keys_of(ids)
+        rows["outcome"] = columns.read("outcome", columns.raw("outcome"), values.read_outcome, 0)
+        stated = zip(columns.raw("timestamp"), arrivals.tolist(), strict=True)
+        raw = [arrival if time in (None, "") else time for time, arrival in stated]
+        rows["time"] = times = _times(columns, raw, self._settings)
+        _not_ahead(columns, times, arrivals)
+        return rows, columns.refused
+
+
+def _as(column: list[Any], kind: Any) -> Any:
+    """The column if it is all of `kind`, or else None."""
+    try:
+        return msgspec.convert(column, kind)
+    except msgspec.ValidationError:
+        return None
+
+
+def _read_object(value: Any) -> dict[str, Any]:
+    if value and type(value) is not dict:
+        raise Refusal("invalid_field", "expected an object")
+    if value and len(value) > MAX_ATTRIBUTES:
+        raise Refusal("too_large", f"more than {MAX_ATTRIBUTES}")
+    return value or {}
+
+
+def _build(columns: Columns, texts: list[list[Any]], numbers: np.ndarray) -> Transactions:
+    def join() -> Transactions:
+        flat = [""] * (len(numbers) * len(texts) + 1)
+        for field, column in enumerate(texts):
+            flat[field : -1 : len(texts)] = column
+        return Transactions.build("\0".join(flat), numbers)
+
+    def check(field: int) -> None:
+        name = TEXT_FIELDS[field] if field < len(TEXT_FIELDS) else "attributes"
+        reader = values.read_id if field < 2 else values.read_text
+        texts[field] = columns.read(name, texts[field], reader, "")
+
+    for field in (0, 1):
+        if not all(texts[field]):
+            check(field)
+    with contextlib.suppress(TypeError, ValueError):
+        return join()
+    for field, column in enumerate(texts):  # Most often, some ids are numbers or nulls.
+        if _as(column, list[str]) is None:
+            check(field)
+    with contextlib.suppress(ValueError):
+        return join()
+    for field in range(len(texts)):
+        check(field)
+    return join()
+
+
+def _times(columns: Columns, raw: list[Any], settings: Settings) -> np.ndarray:
+    with contextlib.suppress(TypeError, ValueError):
+        if (numbers := _as(raw, list[float])) is not None:
+            times = np.array(numbers)
+            times[times >= values.EARLIEST_MILLISECONDS] /= 1_000
+        else:
+            spans = map(sub, map(datetime.fromisoformat, raw), repeat(_EPOCH))
+            times = np.fromiter(map(timedelta.total_seconds, spans), float, len(raw))
+        if times.min() >= values.EARLIEST_TIME:
+            return times
+    return np.array(
+        columns.read("timestamp", raw, partial(values.read_time, zone=settings.zone), 0.0)
+    )
+
+
+def _not_ahead(columns: Columns, times: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
+    for row in np.flatnonzero(times > arrivals + DAY).tolist():
+        columns.refused.setdefault(row, Refusal("future", "timestamp: more than a day ahead"))
+    return np.minimum(times, arrivals)
+
+
+def _amounts(columns: Columns) -> np.ndarray:
+    raw = columns.raw("amount")
+    if numbers := _as(raw, list[float]):
+        amounts = np.array(numbers)
+        if np.abs(amounts).max() <= values.LARGEST_AMOUNT:
+            return amounts
+    return np.array(columns.read("amount", raw, values.read_amount, 0.0))

@@ -1,0 +1,90 @@
+"""The five public messages. `schemas/` is generated from these definitions."""
+
+from datetime import datetime
+from typing import Annotated, Literal, get_args
+
+from msgspec import Meta, Struct
+
+from stream.settings import MAX_ATTRIBUTES
+
+Id = Annotated[str | int, Meta(description='Up to 256 bytes. 7 and "7" are the same id.')]
+Time = Annotated[str | float, Meta(description="ISO 8601, or epoch seconds or milliseconds.")]
+Probability = Annotated[float, Meta(ge=0, le=1)]
+
+Outcome = Literal["genuine", "blocked", "fraud"]
+OUTCOMES = get_args(Outcome)
+GENUINE, BLOCKED, FRAUD = range(3)  # Of two labels with one timestamp, the higher wins.
+
+Cause = Literal[
+    "empty", "too_large", "not_json", "missing_field", "invalid_field", "future", "unmatched_label"
+]
+
+
+class Transaction(Struct):
+    """A payment to score. Other fields are ignored."""
+
+    transaction_id: Id
+    client_id: Id
+    timestamp: Time
+    amount: Annotated[float | str, Meta(description="Negative for a refund.")]
+    merchant_id: Id | None = None
+    device_id: Id | None = None
+    currency: Id | None = None
+    channel: Id | None = None
+    type: Id | None = None
+    country: Id | None = None
+    category: Id | None = None
+    attributes: (
+        Annotated[dict[str, float | str | bool | None], Meta(max_length=MAX_ATTRIBUTES)] | None
+    ) = None
+
+
+class Label(Struct):
+    """What became of a transaction. The label with the latest timestamp wins."""
+
+    transaction_id: Id
+    outcome: Outcome
+    timestamp: Time | None = None
+
+
+class Score(Struct, gc=False):
+    """One for every transaction, keyed by client."""
+
+    transaction_id: str
+    client_id: str
+    timestamp: datetime
+    fraud_probability: Probability
+    intensity_probability: Probability
+    alert: bool
+    model: str
+
+
+class Reason(Struct, gc=False):
+    """A feature's part in a score."""
+
+    feature: str
+    value: float | str | None
+    contribution: Annotated[float, Meta(description="Its SHAP value, in log odds.")]
+    text: str
+
+
+class Alert(Score, gc=False):
+    """A score worth acting on, keyed by client."""
+
+    amount: float
+    currency: str | None
+    merchant_id: str | None
+    expected_loss: Annotated[float, Meta(description="In the transaction's currency.")]
+    reasons: list[Reason]
+
+
+class DeadLetter(Struct):
+    """A record that was refused."""
+
+    cause: Cause
+    detail: str
+    topic: str
+    partition: int
+    offset: int
+    size: Annotated[int, Meta(description="The record's length in bytes.")]
+    original: Annotated[bytes, Meta(description="Its first 64 KiB.")]
