@@ -1,0 +1,70 @@
+"""Boosted trees, fitted by LightGBM to the likelihood of late labels."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import lightgbm
+import numpy as np
+
+from stream.models.inputs import Inputs
+from stream.models.late_labels import Evidence, expit
+from stream.models.trees import MAX_DEPTH, Trees
+from stream.settings import Settings
+
+_MOST_LEAVES = 4_000  # In all trees together. It keeps a model within one record.
+_PATIENCE = 20  # Rounds
+
+
+class Booster:
+    """Fits trees to any rows of one table of features."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        x: np.ndarray,
+        evidence: Evidence,
+        directions: Mapping[str, int],
+        settings: Settings,
+    ) -> None:
+        self._inputs, self._evidence = inputs, evidence
+        self._base, self._most_rounds = evidence.base_margin, _MOST_LEAVES // settings.leaves
+        self._parameters: dict[str, Any] = {
+            "num_leaves": settings.leaves,
+            "max_depth": MAX_DEPTH,
+            "learning_rate": settings.learning_rate,
+            "feature_fraction": settings.feature_fraction,
+            "lambda_l2": settings.regularization,
+            "monotone_constraints": [directions.get(name, 0) for name in inputs.names],
+            "max_delta_step": 4.0,  # Newton's step overshoots where frauds are rare.
+            "min_data_in_leaf": 1,  # LightGBM infers counts from curvature, which is uneven here.
+            "min_sum_hessian_in_leaf": 0.05,
+            "min_data_per_group": 20,
+            "max_bin": 127,
+            "metric": "none",
+            "num_threads": 1,
+            "deterministic": True,
+            "force_row_wise": True,
+            "verbose": -1,
+        }
+        categories = np.flatnonzero(inputs.sizes >= 0).tolist()
+        self._table = lightgbm.Dataset(
+            x.T, evidence.fraud, categorical_feature=categories, params=self._parameters
+        ).construct()
+
+    def fit_until_no_better(self, rows: np.ndarray, check_rows: np.ndarray) -> Trees:
+        check = self._evidence[check_rows]
+
+        def loss(margin: np.ndarray, _: Any) -> tuple[str, float, bool]:
+            return "loss", check.losses(expit(margin + self._base)).sum(), False
+
+        enough = 2e-4 * loss(np.zeros(check_rows.size), None)[1]
+        stop = lightgbm.early_stopping(_PATIENCE, min_delta=enough, verbose=False)
+        watched = [self._table.subset(check_rows.tolist())]
+        return self.fit(rows, self._most_rounds, valid_sets=watched, feval=loss, callbacks=[stop])
+
+    def fit(self, rows: np.ndarray, rounds: int, **watch: Any) -> Trees:
+        evidence = self._evidence[rows]
+        objective = {"objective": lambda margin, _: evidence.derivatives(margin + self._base)}
+        table = self._table.subset(rows.tolist())
+        booster = lightgbm.train(self._parameters | objective, table, rounds, **watch)
+        return Trees.from_lightgbm(booster.dump_model(), self._inputs, self._base)

@@ -1,0 +1,86 @@
+"""The features that a model reads, found by name, with categories turned into small codes."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import msgspec
+import numpy as np
+from numba import njit
+
+from stream.events.text import CATEGORY_FLOOR
+
+CODES = 256  # Code 0 pools the categories that are rare or new.
+_RARE = 10  # Rows
+
+
+class Inputs(msgspec.Struct, array_like=True):
+    names: tuple[str, ...]
+    sizes: np.ndarray  # Each input's count of known categories, or -1 for a number.
+    vocabulary: np.ndarray  # Those categories, sorted, a row for each input.
+
+    @classmethod
+    def learn(cls, names: Sequence[str], features: np.ndarray, wanted: Sequence[str]) -> "Inputs":
+        """Those of the wanted features that vary."""
+        kept, vocabularies = [], []
+        for name in wanted:
+            column = features[names.index(name)]
+            present = column[~np.isnan(column)]
+            if not present.size or (present.size == column.size and np.ptp(present) == 0):
+                continue
+            kept.append(name)
+            vocabularies.append(_common(present) if (present >= CATEGORY_FLOOR).any() else None)
+        return cls.of(kept, vocabularies)
+
+    @classmethod
+    def of(cls, names: Sequence[str], vocabularies: Sequence[np.ndarray | None]) -> "Inputs":
+        sizes = np.array([-1 if known is None else known.size for known in vocabularies], np.int64)
+        table = np.zeros((len(names), sizes.max(initial=0)), np.float32)
+        for row, known in zip(table, vocabularies, strict=True):
+            if known is not None:
+                row[: known.size] = known
+        return cls(tuple(names), sizes, table)
+
+    def keep(self, inputs: np.ndarray) -> "Inputs":
+        names = tuple(self.names[i] for i in inputs)
+        return Inputs(names, self.sizes[inputs], self.vocabulary[inputs])
+
+    def encode(self, names: tuple[str, ...], features: np.ndarray) -> np.ndarray:
+        """A row for each input. One that `names` lacks is missing throughout."""
+        return _encode(features, positions(self.names, names), self.sizes, self.vocabulary)
+
+
+@lru_cache(64)
+def positions(wanted: tuple[str, ...], names: tuple[str, ...]) -> np.ndarray:
+    return np.array([names.index(name) if name in names else -1 for name in wanted], np.int64)
+
+
+def _common(values: np.ndarray) -> np.ndarray:
+    categories, counts = np.unique(values, return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[: CODES - 1]
+    return np.sort(categories[commonest[counts[commonest] >= _RARE]])
+
+
+@njit(cache=True, nogil=True)
+def _encode(
+    features: np.ndarray, sources: np.ndarray, sizes: np.ndarray, vocabulary: np.ndarray
+) -> np.ndarray:
+    x = np.empty((sources.size, features.shape[1]), np.float32)
+    for j, source in enumerate(sources):
+        for i in range(x.shape[1]):
+            x[j, i] = features[source, i] if source >= 0 else np.nan
+        if sizes[j] >= 0:
+            for i in range(x.shape[1]):
+                if not np.isnan(x[j, i]):
+                    x[j, i] = _code(x[j, i], vocabulary[j], sizes[j])
+    return x
+
+
+@njit(cache=True, inline="always")
+def _code(category: float, known: np.ndarray, size: int) -> int:
+    """A binary search without branches, which random categories would defeat."""
+    low, span = 0, size
+    while span > 1:
+        half = span >> 1
+        low += half * (known[low + half] <= category)
+        span -= half
+    return low + 1 if size and known[low] == category else 0

@@ -1,0 +1,95 @@
+"""Learning from labels that come late, and only for frauds.
+
+F(age) is the share of frauds that have been reported by that age. So a transaction with fraud
+probability p shows a fraud with probability p·F, and that is the likelihood which every model fits.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Delay:
+    """F as a step function, which is `shares[i]` from `delays[i - 1]` on."""
+
+    delays: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def estimate(cls, delays: np.ndarray, ages: np.ndarray) -> "Delay":
+        """The reverse-time product-limit estimator (Lagakos, Barraj and De Gruttola, 1988).
+
+        A fraud is seen only if its delay is within its age, so the sample is right-truncated.
+        With no frauds at all, F is 1.
+        """
+        steps, reported = np.unique(delays, return_counts=True)
+        too_young = np.searchsorted(np.sort(np.maximum(ages, delays)), steps)
+        at_risk = np.cumsum(reported) - too_young
+        # Where nothing else is at risk, the plain estimate would deny every shorter delay.
+        hazard = reported / np.maximum(at_risk, reported + 1)
+        hazard[:1] = 1
+        return cls(steps, np.append(np.cumprod(1 - hazard[::-1])[::-1], 1.0))
+
+    def reported_by(self, ages: np.ndarray) -> np.ndarray:
+        return self.shares[np.searchsorted(self.delays, ages, side="right")]
+
+    def quantile(self, share: float) -> float:
+        """The age by which this share of frauds has been reported."""
+        return float(np.append(0, self.delays)[np.searchsorted(self.shares, share)])
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of some transactions."""
+
+    fraud: np.ndarray  # Reported so far.
+    maturity: np.ndarray  # F at each one's age.
+    weight: np.ndarray  # How many transactions each one stands for.
+
+    def __getitem__(self, rows: np.ndarray) -> "Evidence":
+        return Evidence(self.fraud[rows], self.maturity[rows], self.weight[rows])
+
+    @property
+    def exposure(self) -> np.ndarray:
+        """Case weights that make an ordinary likelihood approximate p·F, for small p."""
+        return self.weight * np.where(self.fraud, 1.0, self.maturity)
+
+    @property
+    def base_margin(self) -> float:
+        rate = min(self.weight[self.fraud].sum() / (self.weight * self.maturity).sum(), 0.99)
+        return float(logit(rate))
+
+    def losses(self, probability: np.ndarray) -> np.ndarray:
+        """Each row's negative log-likelihood, times its weight."""
+        shown = np.clip(probability * self.maturity, 1e-12, 1 - 1e-12)
+        return -self.weight * np.log(np.where(self.fraud, shown, 1 - shown))
+
+    def derivatives(self, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The loss's gradient in the log odds, and its Fisher information."""
+        p = expit(margin)
+        scale = self.weight * (1 - p) / (1 - p * self.maturity)
+        return scale * (p * self.maturity - self.fraud), scale * p * (1 - p) * self.maturity
+
+
+def expit(margin: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-np.clip(margin, -30, 30)))
+
+
+def logit(probability: np.ndarray) -> np.ndarray:
+    return np.log(probability / (1 - probability))
+
+
+def calibrate(margin: np.ndarray, evidence: Evidence) -> tuple[float, float]:
+    """Platt's slope and shift, drawn towards 1 and 0 where the frauds are few."""
+    x = np.stack([margin, np.ones_like(margin)])
+    identity, precision = np.array([1.0, 0.0]), np.diag([25.0, 4.0])
+    fit = identity
+    for _ in range(50):
+        gradient, information = evidence.derivatives(fit @ x)
+        slope = x @ gradient + precision @ (fit - identity)
+        step = np.linalg.solve((x * information) @ x.T + precision, slope)
+        fit = fit - step / max(1.0, np.abs(step @ x).max() / 2)
+        if np.abs(step).max() < 1e-6:
+            break
+    return max(float(fit[0]), 0.05), float(fit[1])
