@@ -1,0 +1,202 @@
+"""One shard. Its state and its outputs are a pure function of the records applied to it.
+
+It reads no clock and no setting, and how transactions are cut into records changes nothing.
+"""
+
+import msgspec
+import numpy as np
+
+from stream.events.records import (
+    ENTITIES,
+    RISK,
+    SCORED,
+    Arrivals,
+    LogRecord,
+    Pin,
+    Refit,
+    Risk,
+    Rules,
+    Scored,
+    Stamp,
+    no_risk,
+    risk_keys,
+)
+from stream.events.text import keys_of
+from stream.events.transactions import Transactions
+from stream.scoring import clients, policy
+from stream.scoring.features import FEATURE_ROW, NAMES, names_with
+from stream.scoring.model import Model, load_model
+from stream.scoring.outputs import Outputs
+from stream.scoring.repeats import Repeats
+from stream.scoring.table import SavedTable, Table
+from stream.settings import DAY
+
+_STALE_RISK = 30 * DAY  # The learner repeats daily whatever still matters.
+_AMOUNT, _FITTED, _EXPECTED = map(NAMES.index, ("amount", "fitted_intensity", "expected_frauds"))
+
+
+class Decisions(msgspec.Struct):
+    """The newest of what the learner and the operator have said."""
+
+    risk_stamp: Stamp = (-1, 0)
+    champion_stamp: Stamp = (-1, 0)
+    champion: bytes | None = None
+    pin_stamp: int = -1
+    pinned: bytes | None = None
+
+    def follow(self, record: Refit | Pin) -> None:
+        if isinstance(record, Pin) and record.stamp > self.pin_stamp:
+            self.pin_stamp, self.pinned = record.stamp, record.model
+        elif isinstance(record, Refit) and record.model and record.stamp > self.champion_stamp:
+            self.champion_stamp, self.champion = record.stamp, record.model
+
+    @property
+    def model(self) -> Model:
+        return load_model(self.pinned or self.champion)
+
+
+class Snapshot(msgspec.Struct):
+    clients: SavedTable
+    risks: SavedTable
+    repeats: Repeats
+    budget: np.ndarray
+    decisions: Decisions
+
+
+class Scorer:
+    def __init__(self, shard: int = 0, snapshot: Snapshot | None = None) -> None:
+        self.shard = shard
+        self.forgotten = 0  # Clients dropped for want of room, by this process.
+        if snapshot:
+            self.clients, self._risks = (
+                Table.restore(snapshot.clients),
+                Table.restore(snapshot.risks),
+            )
+            self._repeats, self._budget = snapshot.repeats, snapshot.budget
+            self.decisions = snapshot.decisions
+        else:
+            self.clients, self._risks = Table(clients.CLIENT), Table(RISK)
+            self._repeats, self._budget = Repeats(), np.zeros(1, policy.BUDGET)
+            self.decisions = Decisions()
+            self._risks.place(np.zeros(1, np.uint64))  # Row 0 stands for everyone without a row.
+            self._risks.used[:] = no_risk(1)
+
+    def snapshot(self) -> Snapshot:
+        """A copy, which later records leave alone."""
+        tables = self.clients.save(), self._risks.save()
+        decisions = msgspec.structs.replace(self.decisions)
+        return Snapshot(*tables, self._repeats.copy(), self._budget.copy(), decisions)
+
+    @property
+    def nbytes(self) -> int:
+        return self.clients.used.nbytes + self._risks.used.nbytes + self._repeats.ids.nbytes
+
+    def apply(self, record: LogRecord) -> Outputs | None:
+        if isinstance(record, Arrivals):
+            return self.score(record)
+        if isinstance(record, Risk):
+            self._learn(record)
+        else:
+            self.decisions.follow(record)
+        return None
+
+    def client(self, client_id: str) -> tuple[np.ndarray, np.ndarray] | None:
+        """Copies of a client's row and of its risk, each as an array of one."""
+        key = keys_of([client_id])
+        if (row := self.clients.find(key))[0] < 0:
+            return None
+        risk = np.maximum(self._risks.find(risk_keys("client", key)), 0)
+        return self.clients.rows.take(row), self._risks.rows.take(risk)
+
+    def score(self, arrivals: Arrivals) -> Outputs:
+        rules, model, batch = arrivals.rules, self.decisions.model, arrivals.transactions
+        sequence = self._repeats.count
+        new, duplicates = self._repeats.admit(arrivals)
+        if new.size < len(batch):
+            batch = batch.take(new)
+        names = names_with(rules.attributes)
+        features, rows = (
+            np.empty((len(names), len(batch)), np.float32),
+            np.empty(len(batch), SCORED),
+        )
+        done = 0
+        while done < len(batch):
+            if not (held := self.clients.place(batch.rows["client"][done:])).size:
+                self._make_room(rules)
+                continue
+            part = slice(done, done + held.size)
+            features[:, part] = self._score_part(batch, part, held, rules, model, rows[part])
+            done += held.size
+        if rules.alerts_per_day:
+            self._ration(rows, rules.alerts_per_day, rules.shards, model)
+        scored = Scored(self.shard, sequence, names, rows, features, batch.text)
+        return Outputs(batch, scored, model, rules, duplicates)
+
+    def _score_part(
+        self,
+        batch: Transactions,
+        part: slice,
+        held: np.ndarray,
+        rules: Rules,
+        model: Model,
+        rows: np.ndarray,
+    ) -> np.ndarray:
+        """Fill in `rows` for transactions whose clients are all held. Returns their features."""
+        transactions, state, names = (
+            batch.rows[part],
+            self.clients.rows,
+            names_with(rules.attributes),
+        )
+        keys = np.concatenate([risk_keys(entity, transactions[entity]) for entity in ENTITIES])
+        found = np.concatenate([held, np.maximum(self._risks.find(keys), 0)]).reshape(4, -1)
+        windows = rules.short_window, rules.long_window, rules.client_ttl
+        observed = np.empty(held.size, FEATURE_ROW)
+        clients.observe(transactions, state, self._risks.rows, found, windows, observed, rows)
+
+        features = np.empty((len(names), held.size), np.float32)
+        features[: len(NAMES)] = observed.view(np.float32).reshape(held.size, -1).T
+        features[len(NAMES) :] = batch.attributes[part].T
+        features[_AMOUNT, ~comparable(rows["unit"], model.unit)] = np.nan
+        population = model.population(names, features)
+        clients.expect(state, held, rows, population, rules.long_window, features[_EXPECTED])
+        margins, adaptive = model.stack(names, features, population)
+
+        rows["fraud_probability"] = probability = model.calibrated(margins)
+        rows["intensity_probability"] = adaptive if rules.adaptive else features[_FITTED]
+        rows["alert"] = probability > rules.threshold
+        rows["threshold"], rows["model"] = rules.threshold, model.id
+        return features
+
+    def _ration(self, rows: np.ndarray, per_day: int, shards: int, model: Model) -> None:
+        values = np.where(comparable(rows["unit"], model.unit), rows["value"], model.typical_value)
+        policy.ration(
+            rows, rows["fraud_probability"] * values, self._budget, per_day, self.shard, shards
+        )
+
+    def _make_room(self, rules: Rules) -> None:
+        """Forget the idle. This happens only when the table is full, so at the same row in any run."""
+        last = self.clients.used["last"]
+        # The newest clients tell the time. Their median ignores a stray timestamp.
+        keep = last >= np.median(last[-101:]) - rules.client_ttl
+        if (
+            excess := keep.sum() - rules.max_clients * 7 // 8
+        ) > 0 and last.size >= rules.max_clients:
+            keep[np.argsort(last, kind="stable")[: last.size - keep.sum() + excess]] = False
+            self.forgotten += int(excess)
+        self.clients.keep(keep, rules.max_clients)
+
+    def _learn(self, risk: Risk) -> None:
+        if risk.stamp <= self.decisions.risk_stamp:
+            return
+        self.decisions.risk_stamp = risk.stamp
+        risks = self._risks
+        if risks.size + risk.rows.size > risks.capacity:
+            fresh = risks.used["as_of"] >= risk.rows["as_of"].max() - _STALE_RISK
+            risks.keep(fresh | (risks.keys[: risks.size] == 0))
+        rows = risks.place_all(risk.rows["key"])
+        risks.rows.put(rows, risk.rows)
+
+
+def comparable(units: np.ndarray, unit: float) -> np.ndarray:
+    """Whether amounts in these units may be set beside amounts in `unit`."""
+    return (units == unit) | (units == 0) | (unit == 0)
