@@ -1,0 +1,55 @@
+"""A history through the pipeline, with each label held back until it would have come."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from stream.events.frames import labels_of, transactions_of
+from stream.events.history import History
+from stream.offline.replay import Replay
+from stream.scoring.outputs import Outputs
+from stream.settings import Settings
+
+_CHUNK_ROWS = 50_000
+_KEPT = ("fraud_probability", "intensity_probability", "alert", "value", "unit")
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """`scored` is the history, less repeated transactions, with the fields of a score, `value` and
+    `unit` (see `Money`). Its nth row is row n of `replay.learner.archive`, while that keeps it."""
+
+    scored: pl.LazyFrame
+    replay: Replay
+
+
+@contextmanager
+def run_backtest(
+    history: History, settings: Settings, progress: Callable[[int], None] = lambda rows: None
+) -> Iterator[Backtest]:
+    """The result lives in a temporary folder, so it need not fit in memory."""
+    with tempfile.TemporaryDirectory(prefix="fraud-stream-") as folder:
+        replay = Replay(Path(folder), settings)
+        with closing(replay.learner):
+            for number, frame in enumerate(history.chunks(_CHUNK_ROWS)):
+                batch = transactions_of(frame, settings)
+                batch.rows["offset"] = np.arange(len(batch))
+                if outputs := list(replay.play(batch, labels_of(frame, batch))):
+                    path = Path(folder, f"scores-{number:09}.arrow")
+                    _with_scores(frame, outputs).write_ipc(path, compression="lz4")
+                replay.learner.archive.sweep()
+                progress(frame.height)
+            yield Backtest(pl.scan_ipc(sorted(Path(folder).glob("scores-*"))), replay)
+
+
+def _with_scores(frame: pl.DataFrame, outputs: list[Outputs]) -> pl.DataFrame:
+    rows = np.concatenate([part.transactions.rows["offset"] for part in outputs])
+    columns = {name: np.concatenate([part.scored.rows[name] for part in outputs]) for name in _KEPT}
+    models = pl.Series("model", [part.model.name for part in outputs])
+    owners = np.repeat(np.arange(len(outputs)), [len(part.scored) for part in outputs])
+    return frame[rows].with_columns(models[owners], **columns)
