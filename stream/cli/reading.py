@@ -1,0 +1,50 @@
+"""What every command that takes a history file shows while it works, all on standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from stream.settings import Settings
+
+if TYPE_CHECKING:
+    from stream.events.history import History
+
+_PLAIN_LINES = 4
+
+
+@contextmanager
+def opened(file: Path, settings: Settings, incumbent: str | None = None) -> Iterator["History"]:
+    """Read a history, and say how it was read."""
+    from stream.events.history import read_history
+
+    with read_history(file, settings, incumbent) as history:
+        click.echo("\n".join(history.describe()), err=True)
+        yield history
+
+
+@contextmanager
+def progress(total: int, description: str) -> Iterator[Callable[[int], None]]:
+    """Yields `advance(rows)`, which moves a bar on a terminal and prints a few lines elsewhere."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    if console.is_interactive:
+        with Progress(console=console, transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(escape(description), total=total)
+            yield lambda rows: bar.advance(task, rows)
+        return
+
+    done = 0
+
+    def advance(rows: int) -> None:
+        nonlocal done
+        before, done = done, done + rows
+        if total and done * _PLAIN_LINES // total > before * _PLAIN_LINES // total:
+            click.echo(f"{description}: {done:,} of {total:,} ({done / total:.0%})", err=True)
+
+    yield advance

@@ -1,0 +1,147 @@
+"""How good scores are, in frauds and in money. A figure that is undefined is NaN."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+
+def roc_auc(fraud: np.ndarray, score: np.ndarray) -> float:
+    """The chance that a fraud outscores a genuine transaction. A tie counts as a half."""
+    frauds, genuine = _sorted_by_class(fraud, score)
+    beaten = sum(int(np.searchsorted(genuine, frauds, side).sum()) for side in ("left", "right"))
+    return ratio(beaten / 2, frauds.size * genuine.size)
+
+
+def average_precision(fraud: np.ndarray, score: np.ndarray) -> float:
+    """The mean, over the frauds, of the precision among all that score at least as high."""
+    frauds, genuine = _sorted_by_class(fraud, score)
+    caught = frauds.size - np.searchsorted(frauds, frauds)
+    false_alerts = genuine.size - np.searchsorted(genuine, frauds)
+    return ratio((caught / (caught + false_alerts)).sum(), frauds.size)
+
+
+def log_loss(fraud: np.ndarray, probability: np.ndarray) -> float:
+    """In nats. No outcome counts as less likely than the machine epsilon."""
+    probability, least = np.asarray(probability, float), np.finfo(float).eps
+    likelihood = np.where(fraud, probability, 1 - probability).clip(least, 1 - least)
+    return ratio(-np.log(likelihood).sum(), likelihood.size)
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """Transactions by outcome and decision. An alert is taken to stop its payment."""
+
+    true_positives: int
+    false_positives: int
+    false_negatives: int
+    true_negatives: int
+
+    @classmethod
+    def of(cls, fraud: np.ndarray, alert: np.ndarray) -> "Confusion":
+        return cls(*(int(np.count_nonzero(cell)) for cell in _cells(fraud, alert)))
+
+    @property
+    def frauds(self) -> int:
+        return self.true_positives + self.false_negatives
+
+    @property
+    def genuine(self) -> int:
+        return self.false_positives + self.true_negatives
+
+    @property
+    def alerts(self) -> int:
+        return self.true_positives + self.false_positives
+
+    @property
+    def transactions(self) -> int:
+        return self.frauds + self.genuine
+
+    @property
+    def precision(self) -> float:
+        return ratio(self.true_positives, self.alerts)
+
+    @property
+    def recall(self) -> float:
+        return ratio(self.true_positives, self.frauds)
+
+    @property
+    def f1(self) -> float:
+        return ratio(2 * self.true_positives, self.alerts + self.frauds)
+
+    @property
+    def accuracy(self) -> float:
+        return ratio(self.true_positives + self.true_negatives, self.transactions)
+
+    @property
+    def specificity(self) -> float:
+        return ratio(self.true_negatives, self.genuine)
+
+    @property
+    def false_positive_rate(self) -> float:
+        return ratio(self.false_positives, self.genuine)
+
+    @property
+    def false_negative_rate(self) -> float:
+        return ratio(self.false_negatives, self.frauds)
+
+    @property
+    def approval_rate(self) -> float:
+        return ratio(self.transactions - self.alerts, self.transactions)
+
+    @property
+    def fraud_rate(self) -> float:
+        return ratio(self.frauds, self.transactions)
+
+    @property
+    def approved_fraud_rate(self) -> float:
+        return ratio(self.false_negatives, self.transactions - self.alerts)
+
+
+@dataclass(frozen=True)
+class Profit:
+    """The same four cells in money, after Peter, "Identifying Fraudulent Digital Transactions"."""
+
+    value_prevented: float  # The loss on stopped frauds.
+    revenue_forgone: float  # The margin on stopped genuine sales.
+    value_lost: float  # The loss on approved frauds.
+    revenue: float  # The margin on approved genuine sales.
+
+    @classmethod
+    def of(
+        cls, fraud: np.ndarray, alert: np.ndarray, value: np.ndarray, margin: float, loss: float
+    ) -> "Profit":
+        stake = stakes(fraud, value, margin, loss)
+        return cls(*(float(stake[cell].sum()) for cell in _cells(fraud, alert)))
+
+    @property
+    def net_profit(self) -> float:
+        return self.revenue - self.value_lost
+
+    @property
+    def gain(self) -> float:
+        """Over approving everything."""
+        return self.value_prevented - self.revenue_forgone
+
+    @property
+    def net_profit_without_alerts(self) -> float:
+        return self.net_profit - self.gain
+
+
+def stakes(fraud: np.ndarray, value: np.ndarray, margin: float, loss: float) -> np.ndarray:
+    """What each approved transaction loses, if a fraud, or earns. A refund does neither."""
+    return np.maximum(value, 0) * np.where(fraud, loss, margin)
+
+
+def ratio(part: float, whole: float) -> float:
+    return float(part / whole) if whole else math.nan
+
+
+def _cells(fraud: np.ndarray, alert: np.ndarray) -> tuple[np.ndarray, ...]:
+    fraud, alert = np.asarray(fraud, bool), np.asarray(alert, bool)
+    return fraud & alert, ~fraud & alert, fraud & ~alert, ~fraud & ~alert
+
+
+def _sorted_by_class(fraud: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    fraud, score = np.asarray(fraud, bool), np.asarray(score)
+    return np.sort(score[fraud]), np.sort(score[~fraud])

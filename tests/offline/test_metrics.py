@@ -1,0 +1,62 @@
+import math
+
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+from stream.offline.metrics import Confusion, Profit, average_precision, log_loss, roc_auc
+
+
+def sample(decimals):
+    rng = np.random.default_rng(decimals)
+    probability = rng.beta(0.5, 3, 2_000)
+    return rng.random(2_000) < probability, probability.round(decimals)
+
+
+@pytest.mark.parametrize("decimals", [0, 1, 2, 12])
+def test_ranking_and_loss_equal_scikit_learns_however_many_ties(decimals):
+    fraud, score = sample(decimals)
+    assert roc_auc(fraud, score) == pytest.approx(reference.roc_auc_score(fraud, score))
+    assert average_precision(fraud.astype(int), score) == pytest.approx(
+        reference.average_precision_score(fraud, score)
+    )
+    assert log_loss(fraud, score) == pytest.approx(reference.log_loss(fraud, score))
+
+
+def test_the_confusion_matrix_and_its_rates_equal_scikit_learns():
+    fraud, score = sample(3)
+    alert = score > 0.3
+    found = Confusion.of(fraud, alert)
+    (tn, fp), (fn, tp) = reference.confusion_matrix(fraud, alert)
+    (specificity, fpr), (fnr, _) = reference.confusion_matrix(fraud, alert, normalize="true")
+    assert found == Confusion(tp, fp, fn, tn)
+    assert found.precision == pytest.approx(reference.precision_score(fraud, alert))
+    assert found.recall == pytest.approx(reference.recall_score(fraud, alert))
+    assert found.f1 == pytest.approx(reference.f1_score(fraud, alert))
+    assert found.accuracy == pytest.approx(reference.accuracy_score(fraud, alert))
+    assert found.specificity == pytest.approx(specificity)
+    assert found.false_positive_rate == pytest.approx(fpr)
+    assert found.false_negative_rate == pytest.approx(fnr)
+
+
+def test_a_figure_that_is_undefined_is_nan():
+    none, score = np.zeros(3, bool), np.array([0.1, 0.2, 0.3])
+    assert math.isnan(roc_auc(none, score))
+    assert math.isnan(roc_auc(~none, score))
+    assert math.isnan(average_precision(none, score))
+    assert math.isnan(log_loss(none[:0], score[:0]))
+    assert math.isnan(Confusion.of(none, none).precision)
+
+
+def test_money_equals_a_worked_example_in_which_a_refund_earns_nothing():
+    value = np.array([1_000, 500, 200, 300, 40, -700])
+    fraud = np.array([0, 0, 0, 1, 1, 0])
+    alert = np.array([0, 0, 1, 1, 0, 0])
+    profit = Profit.of(fraud, alert, value, margin=0.1, loss=1.5)
+    assert profit.revenue == pytest.approx(100 + 50)
+    assert profit.revenue_forgone == pytest.approx(20)
+    assert profit.value_prevented == pytest.approx(450)
+    assert profit.value_lost == pytest.approx(60)
+    assert profit.net_profit == pytest.approx(150 - 60)
+    assert profit.net_profit_without_alerts == pytest.approx(170 - 510)
+    assert profit.gain == pytest.approx(450 - 20)
