@@ -228,6 +228,7 @@ class TestColumns:
             {"after": {"card": {"id": 2**64 + 3}}, "timestamp": 1_772_360_100, "amount": "84.50"},
             {"after": {"card": {"id": "c"}}, "timestamp": "2026-03-02", "amount": 1.234},
         ]
+        records[0]["unused"] = {"basket": [1, "a", {}], "empty": {}}
         records[1]["attributes"] = {"age": 412, "mcc": "5411"}
         path = file("\n".join(map(json.dumps, records)), "a.jsonl")
         frame = read(path, map="client_id=after.card.id", attributes="age,mcc")
@@ -332,6 +333,7 @@ class TestTimes:
         [
             *("2026-03-21T10:15:00Z", "2026-03-21T11:15:00+01:00", "2026-03-21 05:15:00.000-0500"),
             *("2026-03-21 10:15:00+00", "2026-03-21 12:15:00 +0200", "2026-03-21 10:15:00 UTC"),
+            *("2026-03-21t10:15:00z", "2026-03-21 11:15:00,000"),
             *("2026-03-21 11:15", "20260321T101500Z", "20260321111500", 202603211115),
             *(
                 "21.03.2026 11:15",
@@ -398,12 +400,14 @@ class TestTimes:
         assert "--time-format" in refusal(source)
         assert read(source, time_format="%d/%m/%y")["timestamp"][0] == utc(2026, 4, 13)
 
-    @pytest.mark.parametrize("bad", ["04/15/2026", "31/02/2026", "soon", "0001-01-01", "0", ""])
+    @pytest.mark.parametrize(
+        "bad", ["04/15/2026", "31/02/2026", "soon", "0001-01-01", "2026031", ""]
+    )
     def test_a_bad_time_is_refused_with_its_line(self, file, bad):
         path = file(table(timestamp=["13/04/2026", "14/04/2026", bad]))
         assert "line 4: timestamp" in refusal(path)
 
-    @pytest.mark.parametrize("layout", ["%H", "%Q", "dd/mm/yyyy"])
+    @pytest.mark.parametrize("layout", ["%H", "%Q", "%d/%m/%Y %Z", "dd/mm/yyyy"])
     def test_a_useless_layout_is_refused(self, layout):
         assert "--time-format" in refusal(table(timestamp=["03/04/2026"]), time_format=layout)
 

@@ -81,9 +81,9 @@ def _json_lines(path: Path, folder: Path) -> Table:
 
 
 def _as_text(kind: Any) -> Any:
-    if isinstance(kind, pl.Struct):
+    if isinstance(kind, pl.Struct) and kind.fields:
         return pl.Struct({field.name: _as_text(field.dtype) for field in kind.fields})
-    return kind if kind.is_nested() else pl.String
+    return pl.String
 
 
 def _find_broken_json(path: Path) -> None:

@@ -16,6 +16,7 @@ PLAUSIBLE = (
 
 EPOCH = "epoch"
 COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?$"
+COMPACT_LAYOUTS = ("%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
 CLEAR_DATES = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d"),
     *("%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%B %d, %Y", "%B %d %Y", "%a, %d %b %Y"),
@@ -24,7 +25,7 @@ ORDERS = {
     "day first": ("%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y"),
     "month first": ("%m/%d/%Y", "%m.%d.%Y", "%m-%d-%Y"),
 }
-CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p")
+CLOCKS = ("%H:%M:%S%.f", "%H:%M:%S,%3f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p")
 COMPACT_CLOCKS = ("T%H%M%S%.f", "T%H%M%S%.f%#z", "%H%M%S", "%H%M")
 TIMES_OF_DAY = ("", *map("".join, product(("T", " ", ", "), CLOCKS, ("", "%#z"))), *COMPACT_CLOCKS)
 
@@ -50,7 +51,9 @@ def parse(text: pl.Expr, layouts: list[str], zone: str) -> pl.Expr:
         else:
             times = text.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
             if not re.search(r"%[#:]*z|%\+", layout):
-                times = localized(times, zone)
+                times = localized(times, "UTC" if layout == "%s" else zone)
+            if layout in COMPACT_LAYOUTS:  # Otherwise the count 2026031 is a day in March.
+                times = pl.when(text.str.contains(COMPACT_DATE)).then(times)
         # Without this, %Y would take the 03 of 03/04/26 for a year.
         attempts.append(pl.when(times.is_between(*PLAUSIBLE)).then(times))
     return pl.coalesce(attempts or pl.lit(None, INSTANT))

@@ -46,6 +46,11 @@ class TimeReader:
             settings.time_unit,
             settings.time_format,
         )
+        if "%Z" in (self.stated or ""):
+            raise InputError(
+                "--time-format: a zone's name (%Z) does not fix an offset; "
+                "write the name itself in the layout, and set --timezone"
+            )
         self.from_origin = False
         self.orders = list(ORDERS)
         if found := re.match(r"%-?([dm])\W+%-?[dm]", self.stated or ""):
@@ -82,8 +87,8 @@ class TimeReader:
 
     def _read_text(self, cells: Cells) -> Reading:
         text = cells.text.str.strip_suffix(".0") if cells.kind.is_float() else cells.text
-        if "%Z" not in (self.stated or ""):
-            text = text.str.replace(r" ?(?:UTC|GMT)$", "Z")
+        if not self.stated:
+            text = text.str.to_uppercase().str.replace(r" ?(?:UTC|GMT)$", "Z")
         fits: dict[str, list[str]] = {}
         failures: list[pl.Expr] = []
         for order in self.orders:
