@@ -1,0 +1,68 @@
+"""`fraud-stream backtest`: what the pipeline would have been worth on a history file."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from stream.cli.options import history_file, with_settings
+from stream.cli.reading import opened, progress
+from stream.settings import Settings
+
+OUTPUT = click.Path(path_type=Path)
+
+
+@click.command()
+@history_file
+@click.option("--report", type=OUTPUT, metavar="OUT.html", help="Write the full report.")
+@click.option(
+    "--scores", type=OUTPUT, metavar="OUT", help="Write every score, as .parquet or .csv."
+)
+@click.option(
+    "--incumbent",
+    metavar="COLUMN",
+    help="Compare with an existing score, where higher is riskier. It is never learned from.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@with_settings("input", "file", "policy", "model")
+def backtest(
+    file: Path,
+    report: Path | None,
+    scores: Path | None,
+    incumbent: str | None,
+    as_json: bool,
+    settings: Settings,
+) -> None:
+    """Replay a history file, and say what the alerts would have earned.
+
+    Each transaction is scored with only the labels that had arrived by then. No broker is needed.
+    """
+    from stream.offline import exports
+
+    for path, suffixes in ((scores, exports.SCORE_SUFFIXES), (report, exports.REPORT_SUFFIXES)):
+        if path:
+            exports.check_output(path, suffixes, file)
+
+    with opened(file, settings, incumbent) as history, ExitStack() as stack:
+        from stream.offline.backtest import run_backtest
+        from stream.offline.evaluation import Evaluation
+        from stream.offline.report import render_report
+        from stream.offline.summary import caveats, summary
+
+        with progress(history.rows, "Scoring") as advance:
+            run = stack.enter_context(run_backtest(history, settings, advance))
+        if scores:
+            exports.write_scores(run.scored, scores)
+            click.echo(f"Wrote {scores}.", err=True)
+        result = Evaluation(history, run)
+        if report:
+            exports.write_page(render_report(result, run), report)
+            click.echo(f"Wrote {report}.", err=True)
+
+    if as_json:
+        figures = result.figures() | {"caveats": caveats(result)}
+        click.echo(json.dumps(figures, indent=2, allow_nan=False))
+    else:
+        click.echo(err=True)
+        click.echo("\n".join(summary(result)).rstrip())

@@ -1,0 +1,70 @@
+"""The backtest as a function: `stream.backtest`."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from stream.errors import InputError
+from stream.events.history import read_history
+from stream.offline.backtest import run_backtest
+from stream.offline.evaluation import Evaluation
+from stream.offline.exports import REPORT_SUFFIXES, SCORE_COLUMNS, check_output, write_page
+from stream.offline.report import render_report
+from stream.offline.summary import caveats
+from stream.settings import make_settings
+
+
+class Result(NamedTuple):
+    scores: pl.DataFrame  # What `--scores` writes, in order of time.
+    metrics: dict[str, Any]  # What `--json` prints.
+
+
+def backtest(
+    frame: Any, *, incumbent: str | None = None, report: str | Path | None = None, **settings: Any
+) -> Result:
+    """Score a history as if it were live, and measure the result.
+
+    `frame` is a Polars or pandas data frame, or the path of a history file. `incumbent` names a
+    column of existing scores to compare with, and `report` an HTML file to write. Any other keyword
+    is a setting, such as `map={"client_id": "card"}`. Bad input raises `InputError`.
+
+    >>> import stream
+    >>> from stream.offline.simulator import Scenario, simulate
+    >>> history = simulate(Scenario(clients=500), days=25)
+    >>> scores, metrics = stream.backtest(history, margin=0.05)
+    >>> scores.height == history.height
+    True
+    >>> metrics["money"]["gain"] > 0
+    True
+    """
+    source, chosen = _source(frame), make_settings(**settings)
+    if report:
+        check_output(Path(report), REPORT_SUFFIXES, source if isinstance(source, Path) else None)
+    with read_history(source, chosen, incumbent) as history, run_backtest(history, chosen) as run:
+        result = Evaluation(history, run)
+        if report:
+            write_page(render_report(result, run), Path(report))
+        scores = run.scored.select(SCORE_COLUMNS).collect()
+        return Result(scores, result.figures() | {"caveats": caveats(result)})
+
+
+def _source(frame: Any) -> Path | pl.DataFrame:
+    if isinstance(frame, str | os.PathLike):
+        return Path(frame)
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.lazy().collect()
+    if not hasattr(frame, "iterrows"):
+        raise InputError(f"expected a Polars or pandas frame or a path, got {type(frame).__name__}")
+    if indexes := [name for name in frame.index.names if name and name not in frame.columns]:
+        frame = frame.reset_index(indexes)
+    return pl.DataFrame([_series(str(name), column) for name, column in frame.items()])
+
+
+def _series(name: str, column: Any) -> pl.Series:
+    """From pandas. Polars' own conversion needs PyArrow, which pandas does not install."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return pl.Series(name, column.to_numpy(), nan_to_null=True)
+    return pl.Series(name, column.astype(object).where(column.notna(), None).tolist(), strict=False)

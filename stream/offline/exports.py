@@ -1,0 +1,59 @@
+"""The files that a backtest leaves behind: where they may go, and the table of scores."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from stream.errors import InputError
+
+SCORE_SUFFIXES, REPORT_SUFFIXES = (".parquet", ".csv"), (".html", ".htm")
+SCORE_COLUMNS = (
+    "transaction_id", "client_id", "timestamp", "fraud_probability", "intensity_probability",
+    "alert", "model", "amount", "fraud",
+)  # fmt: skip
+
+
+def check_output(path: Path, suffixes: tuple[str, ...], source: Path | None) -> None:
+    """Refuse now what would fail, or do harm, after the long work."""
+    with _writing(path):
+        if source and source.exists() and path.exists() and path.samefile(source):
+            raise InputError(f"{path}: this is the input file; choose another name")
+        if path.suffix.lower() not in suffixes:
+            raise InputError(f"{path}: expected a name that ends in {' or '.join(suffixes)}")
+        if not path.parent.is_dir():
+            raise InputError(f"{path}: there is no folder {path.parent}")
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise InputError(f"{path}: cannot write a file there; choose another name")
+
+
+def write_scores(scored: pl.LazyFrame, path: Path) -> None:
+    scores = scored.select(SCORE_COLUMNS)
+    with _writing(path), path.open("wb") as file:
+        if path.suffix.lower() == ".parquet":
+            scores.sink_parquet(file)
+        else:
+            scores.with_columns(_inert(pl.col("transaction_id", "client_id"))).sink_csv(
+                file, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ", quote_style="non_numeric"
+            )
+
+
+def write_page(html: str, path: Path) -> None:
+    with _writing(path):
+        path.write_text(html, "utf-8")
+
+
+def _inert(text: pl.Expr) -> pl.Expr:
+    """An apostrophe stops a spreadsheet from running text as a formula. -7 needs none."""
+    formula = text.str.contains(r"^\s*[=+\-@]") & ~text.str.contains(r"^-[0-9]+$")
+    return pl.when(formula).then(text.str.replace("^", "'")).otherwise(text)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror or error}") from None
