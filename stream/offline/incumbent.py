@@ -18,6 +18,7 @@ class Side:
     value_prevented: float
     value_prevented_alone: float
     net_profit: float
+    best_net_profit: float  # At whichever volume suits this side, in hindsight.
     roc_auc: float
     average_precision: float
 
@@ -38,21 +39,23 @@ class Contest:
         given = ~np.isnan(score)
         score, fraud, probability = score[given], rows.fraud[given], rows.probability[given]
         stake = stakes(fraud, rows.value[given], settings.margin, settings.loss)
+        earnings = np.where(fraud, -stake, stake)
         distinct, ours = np.unique(score), rows.alert[given].astype(float)
         if distinct.size == 2:
-            ours = chances_of_alert(probability, np.count_nonzero(score == distinct[1]))
+            ours = chances_of_alert(probability, int(np.sum(score == distinct[1])))
         alerts = round(ours.sum())
         theirs = chances_of_alert(score, alerts)
 
         def side(alert: np.ndarray, rival: np.ndarray, ranking: np.ndarray) -> Side:
             caught, alone = alert[fraud], alert[fraud] * (1 - rival[fraud])
-            approved = stake * (1 - alert)
+            by_score = np.bincount(np.unique_inverse(ranking).inverse_indices, earnings)
             return Side(
                 frauds_caught=float(caught.sum()),
                 frauds_caught_alone=float(alone.sum()),
                 value_prevented=float(caught @ stake[fraud]),
                 value_prevented_alone=float(alone @ stake[fraud]),
-                net_profit=float(approved[~fraud].sum() - approved[fraud].sum()),
+                net_profit=float(earnings @ (1 - alert)),
+                best_net_profit=float(by_score.cumsum().max(initial=0)),
                 roc_auc=roc_auc(fraud, ranking),
                 average_precision=average_precision(fraud, ranking),
             )

@@ -9,10 +9,10 @@ from stream.offline.evaluation import Evaluation
 from stream.offline.metrics import average_precision
 from stream.offline.report.charts import Axis, Chart, Series
 from stream.offline.summary import money
-from stream.settings import DAY, HOUR, Duration
+from stream.settings import DAY, HOUR
 
 _WIDE = 1_000
-_SQUARE = {"width": 320, "height": 280}
+_SQUARE = 320, 280
 _CALIBRATION_EDGES = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.6, 0.9)
 _LEAST_IN_BIN = 3  # Frauds, expected or seen. Fewer say nothing of calibration.
 _FRAUDS_A_PERIOD, _MOST_PERIODS = 60, 60
@@ -32,8 +32,10 @@ def profit(result: Evaluation) -> Chart:
     series = [
         Series("", "main", *curve),
         Series(f"No alerts: {money(plain)}", "muted dashed", [x.low, 1], [plain, plain]),
-        Series(f"Best in hindsight, {best:.3g}: {money(top)}", "good dots large", [best], [top]),
-        Series(f"In use, {used:.3g}: {money(net)}", "accent dots", [used], [net]),
+        Series(
+            f"Best in hindsight: {best:.3g} nets {money(top)}", "good dots large", [best], [top]
+        ),
+        Series(f"In use: {used:.3g} nets {money(net)}", "accent dots", [used], [net]),
     ]
     return Chart("Net profit against threshold", x, y, series, _WIDE, 260)
 
@@ -45,7 +47,7 @@ def roc(result: Evaluation) -> Chart:
         Series("Chance", "muted dashed", [0, 1], [0, 1]),
         Series("In use", "accent dots", [counts.false_positive_rate], [counts.recall]),
     ]
-    return Chart("ROC", _shares("False positive rate"), _shares("Recall"), series, **_SQUARE)
+    return Chart("ROC", _shares("False positive rate"), _shares("Recall"), series, *_SQUARE)
 
 
 def precision_recall(result: Evaluation) -> Chart:
@@ -58,7 +60,7 @@ def precision_recall(result: Evaluation) -> Chart:
         Series("In use", "accent dots", [counts.recall], [counts.precision]),
     ]
     axes = _shares("Recall"), _shares("Precision")
-    return Chart("Precision and recall", *axes, series, **_SQUARE)
+    return Chart("Precision and recall", *axes, series, *_SQUARE)
 
 
 def calibration(result: Evaluation) -> Chart:
@@ -74,7 +76,7 @@ def calibration(result: Evaluation) -> Chart:
         Series("", "main", *points),
         Series("A band of scores", "main dots", *points),
     ]
-    return Chart("Calibration", x, y, series, **_SQUARE)
+    return Chart("Calibration", x, y, series, *_SQUARE)
 
 
 def over_time(result: Evaluation) -> list[Chart]:
@@ -82,7 +84,7 @@ def over_time(result: Evaluation) -> list[Chart]:
     x = Axis.time(result.history.start.timestamp(), result.history.end.timestamp())
     span, rows = x.high - x.low, result.known
     count = np.clip(rows.fraud.sum() // _FRAUDS_A_PERIOD, 4, _MOST_PERIODS)
-    unit = DAY if span > 4 * DAY else HOUR
+    unit, name = (DAY, "day") if span > 4 * DAY else (HOUR, "hour")
     step = unit * math.ceil(span / count / unit)
     edges = np.append(np.arange(x.low, x.high - step / 2, step), x.high + 1)
     periods = [rows.between(*ends) for ends in pairwise(edges)]
@@ -108,7 +110,7 @@ def over_time(result: Evaluation) -> list[Chart]:
         return Chart(title, x, y, [warm_up, *series], _WIDE, height)
 
     return [
-        chart(f"Quality in periods of {Duration(step)!s}", _shares(""), quality, 260),
+        chart(f"Quality in {step / unit:.0f}-{name} periods", _shares(""), quality, 260),
         chart(
             "Gain over approving everything, added up",
             Axis.linear(result.currency.code or "", gains),

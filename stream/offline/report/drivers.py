@@ -58,7 +58,7 @@ def intensities(backtest: Backtest) -> list[Chart]:
         shown, frauds = own[_thinned(np.arange(own.height))], own.filter("fraud")
         (rate,) = archive.features(shown["number"].to_numpy().astype(int), ("intensity",))
         x = Axis.time(own["timestamp"][0], own["timestamp"][-1])
-        y = Axis.linear("Frauds a day", np.append(rate, 0))
+        y = Axis.linear("Frauds a day", np.append(1.15 * rate, 0))
         reports = frauds.filter(pl.col("label_timestamp") <= x.high)["label_timestamp"]
         series = [
             Series("Intensity", "main", shown["timestamp"], rate),

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from stream.offline.incumbent import Contest
+from stream.offline.outcomes import Outcomes
+from stream.settings import Settings
+
+PROBABILITY = np.array([0.9, 0.8, 0.05, 0.04, 0.03, 0.02])
+ROWS = Outcomes(
+    time=np.arange(6.0),
+    fraud=np.array([True, True, True, False, False, False]),
+    probability=PROBABILITY,
+    alert=PROBABILITY > 0.5,
+    value=np.array([100.0, 200, 400, 1_000, 2_000, 3_000]),
+)
+
+
+def against(*score):
+    return Contest.of("rules", np.array(score, float), ROWS, Settings())
+
+
+def test_each_side_is_credited_with_what_it_alone_catches():
+    contest = against(9, 1, 8, 2, 3, 4)
+    assert contest.alerts == 2
+    assert (contest.ours.frauds_caught_alone, contest.ours.value_prevented_alone) == (1, 200)
+    assert (contest.theirs.frauds_caught_alone, contest.theirs.value_prevented_alone) == (1, 400)
+    assert contest.ours.net_profit == pytest.approx(600 - 400)
+    assert contest.theirs.net_profit == pytest.approx(600 - 200)
+    assert contest.ours.best_net_profit == pytest.approx(600)
+    assert contest.theirs.best_net_profit == pytest.approx(600 - 200)
+
+
+def test_scores_that_tie_at_the_cut_share_the_last_alert():
+    theirs = against(9, 1, 5, 5, 5, 5).theirs
+    assert theirs.frauds_caught == 1 + 1 / 4
+    assert theirs.value_prevented_alone == 400 / 4
+
+
+def test_a_row_that_the_incumbent_left_blank_counts_for_neither_side():
+    contest = against(np.nan, 1, 8, 2, 3, 4)
+    assert (contest.blank, contest.transactions, contest.alerts) == (1, 5, 1)
+    assert (contest.ours.value_prevented, contest.theirs.value_prevented) == (200, 400)
+
+
+def test_a_flag_is_met_at_its_own_volume():
+    contest = against(1, 0, 0, 1, 1, 0)
+    assert contest.alerts == 3
+    assert (contest.ours.frauds_caught, contest.theirs.frauds_caught) == (3, 1)
+
+
+def test_the_sweep_gives_the_profit_of_alerting_strictly_above_each_threshold():
+    sweep = ROWS.sweep(Settings())
+    profit = dict(zip(sweep.thresholds, sweep.net_profit, strict=True))
+    expected = {0: 0, 0.02: 300, 0.0399: 500, 0.04: 600, 0.05: 200, 0.8: 0, 1: -100}
+    assert {threshold: profit[threshold] for threshold in expected} == pytest.approx(expected)
