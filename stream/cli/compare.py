@@ -1,0 +1,51 @@
+"""`fraud-stream compare`: every decider on one split, and the papers' own analyses."""
+
+from pathlib import Path
+
+import click
+
+from stream.cli.display import printable
+from stream.cli.figures import heading, json_flag, print_json, print_table
+from stream.cli.options import history_file, with_settings
+from stream.cli.reading import opened, progress
+from stream.settings import Settings
+
+_TITLES = {
+    "deciders": "The deciders, under the label delay",
+    "intensity": "Poisson intensities, client by client (Houssou, Bovay and Robert)",
+    "mixed": "Mixed logistic regression (Gómez-Restrepo and Cogollo-Flórez)",
+}
+_ROWS_SHOWN = {"correlations": 15, "clients": 10}
+
+
+@click.command()
+@history_file
+@json_flag
+@with_settings("input", "file", "policy", "model")
+def compare(file: Path, as_json: bool, settings: Settings) -> None:
+    """Compare every decider on FILE, and run the papers' own analyses.
+
+    The deciders learn from what was known after 80% of the transactions, and the rest judge them.
+    """
+    from stream.offline.comparison.deciders import compare_deciders
+    from stream.offline.comparison.intensity import intensity_protocol
+    from stream.offline.comparison.mixed import mixed_analysis
+
+    with opened(file, settings) as history:
+        with progress(history.rows, "Replaying") as advance:
+            analyses = {"deciders": compare_deciders(history, advance)}
+        click.echo("Running the papers' analyses.", err=True)
+        analyses |= {"intensity": intensity_protocol(history), "mixed": mixed_analysis(history)}
+    if as_json:
+        print_json(analyses)
+        return
+    for analysis, findings in analyses.items():
+        click.secho(f"\n{_TITLES[analysis]}\n", bold=True, underline=True)
+        for note in findings.notes:
+            click.echo(printable(note) + "\n")
+        for name, rows in findings.tables.items():
+            if shown := rows[: _ROWS_SHOWN.get(name)]:
+                part = f" ({len(shown)} of {len(rows):,}; --json has all)" if shown != rows else ""
+                print_table(
+                    heading(name) + part, shown, "+.1%" if name == "gain_over_naive" else ""
+                )

@@ -1,0 +1,1 @@
+"""Every decider side by side, and the analyses of the papers behind them."""

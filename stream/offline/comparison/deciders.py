@@ -1,0 +1,41 @@
+"""Every decider, fitted on the same earlier transactions and judged on the same later ones."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from stream.events.history import History
+from stream.offline.comparison.findings import Findings
+from stream.offline.comparison.periods import replay_periods, time_after
+from stream.scoring.model import PRIOR
+
+TRAINED = ("intensity", "mixed", "trees", "stack")
+TRAINING_SHARE = 0.8
+
+
+def compare_deciders(
+    history: History, progress: Callable[[int], None] = lambda rows: None
+) -> Findings:
+    if not history.frauds:
+        return Findings(["The file has no fraud, so there is nothing to judge the deciders on."])
+    settings, start = history.settings, time_after(history, TRAINING_SHARE)
+    with TemporaryDirectory(prefix="fraud-stream-") as folder:
+        (period,) = replay_periods(history, settings, [start], Path(folder), progress)
+        since = f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M} UTC"
+        if obstacle := period.obstacle(settings):
+            return Findings([f"The period from {since} cannot judge the deciders: {obstacle}."])
+        models = [PRIOR, *(period.fit(settings.replace(decider=name)) for name in TRAINED)]
+        rows = [
+            {"decider": m.decider} | period.measure(period.predict(m), settings) for m in models
+        ]
+        learned, judged = period.sample(settings.training_window).evidence, period.rows
+    notes = [
+        f"Each decider is fitted once, on {learned.fraud.sum():,} frauds reported before {since}, "
+        f"and judged on the {judged.size:,} transactions from then on, of which "
+        f"{judged['fraud'].sum():,} are frauds. An alert is a probability above "
+        f"{settings.threshold:.3g}."
+    ]
+    if settings.alerts_per_day:
+        notes.append("The limit of alerts_per_day is not applied here.")
+    return Findings(notes, {"quality": rows})

@@ -1,0 +1,139 @@
+"""One replay, cut into periods: what was known as each began, and the features of its rows."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+
+import numpy as np
+import polars as pl
+
+from stream.events.frames import labels_of, seconds, transactions_of
+from stream.events.history import History
+from stream.learning.learner import Learner
+from stream.learning.refit import LEAST_FRAUDS
+from stream.learning.sample import Sample, Sampler
+from stream.learning.training import train
+from stream.models.late_labels import Evidence
+from stream.offline.comparison.findings import Row
+from stream.offline.metrics import Confusion, Profit, average_precision, log_loss, roc_auc
+from stream.offline.replay import STEP, Replay
+from stream.scoring.model import Model
+from stream.scoring.outputs import Outputs
+from stream.scoring.scorer import comparable
+from stream.settings import Settings
+
+_CHUNK_ROWS = 50_000
+_JUDGED = np.dtype([("client", "u8"), ("value", "f8"), ("unit", "f4"), ("fraud", "?")])
+
+
+@dataclass
+class Period:
+    """Features stay in `folder`, so that many replays can be kept."""
+
+    folder: Path
+    names: tuple[str, ...]
+    as_of: float
+    parts: list[np.ndarray] = field(default_factory=list)
+
+    @classmethod
+    def begin(cls, folder: Path, learner: Learner) -> "Period":
+        """Keep the sample that a refit could draw now."""
+        frauds = learner.cases.frauds
+        as_of = min(learner.clock, frauds["reported"].max(initial=0))
+        sampler = Sampler(learner.archive, learner.names, learner.cases.all, learner.delay, as_of)
+        size = min(max(6 * frauds.size, 30_000), 300_000)
+        sample = sampler.draw(frauds, as_of - learner.settings.training_window, np.inf, size)
+        period = cls(Path(mkdtemp(dir=folder)), learner.names, as_of)
+        arrays = {"rows": sample.rows, "features": sample.features, **vars(sample.evidence)}
+        np.savez(period.folder / "sample.npz", **arrays)
+        return period
+
+    def add(self, outputs: list[Outputs], outcomes: pl.Series) -> None:
+        """Keep the scored rows whose outcome is known."""
+        fraud = outcomes[np.concatenate([part.transactions.rows["offset"] for part in outputs])]
+        known, rows = fraud.is_not_null().to_numpy(), np.empty(len(fraud), _JUDGED)
+        for name in ("client", "value", "unit"):
+            rows[name] = np.concatenate([part.scored.rows[name] for part in outputs])
+        rows["fraud"] = fraud.fill_null(False).to_numpy()
+        features = np.hstack([part.scored.features for part in outputs])
+        np.save(self.folder / f"{len(self.parts)}.npy", features.compress(known, 1))
+        self.parts.append(rows[known])
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0, _JUDGED), *self.parts])
+
+    def sample(self, window: float) -> Sample:
+        with np.load(self.folder / "sample.npz") as saved:
+            evidence = Evidence(saved["fraud"], saved["maturity"], saved["weight"])
+            sample = Sample(saved["rows"], saved["features"], evidence)
+        return sample[np.flatnonzero(sample.rows["time"] >= self.as_of - window)]
+
+    def obstacle(self, settings: Settings) -> str:
+        """Why no model can be fitted before this period and judged in it, if none can."""
+        learned, judged = self.sample(settings.training_window).evidence.fraud, self.rows["fraud"]
+        if (frauds := learned.sum()) < LEAST_FRAUDS:
+            return f"a model needs {LEAST_FRAUDS} frauds reported before it, and there are {frauds}"
+        if (~learned).sum() < LEAST_FRAUDS:
+            return "too few genuine transactions come before it"
+        if judged.all() or not judged.any():
+            return "it does not hold both frauds and genuine transactions"
+        return ""
+
+    def fit(self, settings: Settings) -> Model:
+        return train(self.sample(settings.training_window), self.names, settings, self.as_of)
+
+    def predict(self, model: Model) -> np.ndarray:
+        parts = (np.load(self.folder / f"{number}.npy") for number in range(len(self.parts)))
+        return np.concatenate([model.predict(self.names, features) for features in parts])
+
+    def measure(self, probability: np.ndarray, settings: Settings) -> Row:
+        """Money is counted in the commonest currency, and those that have a rate to it."""
+        rows, alert = self.rows, probability > settings.threshold
+        units, counts = np.unique(rows["unit"], return_counts=True)
+        value = np.where(comparable(rows["unit"], units[counts.argmax()]), rows["value"], 0)
+        fraud, confusion = rows["fraud"], Confusion.of(rows["fraud"], alert)
+        return {
+            "average_precision": average_precision(fraud, probability),
+            "roc_auc": roc_auc(fraud, probability),
+            "log_loss": log_loss(fraud, probability),
+            "precision": confusion.precision,
+            "recall": confusion.recall,
+            "net_profit": Profit.of(fraud, alert, value, settings.margin, settings.loss).net_profit,
+        }
+
+
+def time_after(history: History, share: float) -> float:
+    """The start of the hour by which this share of the transactions has come."""
+    row = history.frame.select("timestamp").slice(int(share * history.rows), 1).collect()
+    return float(seconds(row["timestamp"])[0] // STEP * STEP)
+
+
+def replay_periods(
+    history: History,
+    settings: Settings,
+    starts: list[float],
+    folder: Path,
+    progress: Callable[[int], None] = lambda rows: None,
+) -> list[Period]:
+    """A period from each of the ascending `starts` to the next. They keep files in `folder`."""
+    periods: list[Period] = []
+    with TemporaryDirectory(dir=folder) as archive:
+        replay = Replay(Path(archive), settings)
+        with closing(replay.learner):
+            for chunk in history.chunks(_CHUNK_ROWS):
+                begun = np.searchsorted(starts, seconds(chunk["timestamp"]), "right")
+                for count in np.unique(begun):
+                    for start in starts[len(periods) : count]:
+                        replay.advance(start)
+                        periods.append(Period.begin(folder, replay.learner))
+                    frame = chunk.filter(begun == count)
+                    batch = transactions_of(frame, settings)
+                    batch.rows["offset"] = np.arange(len(batch))
+                    if (outputs := list(replay.play(batch, labels_of(frame, batch)))) and periods:
+                        periods[-1].add(outputs, frame["fraud"])
+                replay.learner.archive.sweep()
+                progress(chunk.height)
+    return periods
