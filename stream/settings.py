@@ -68,8 +68,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     sasl_username: Annotated[str | None, about("kafka", "The user to log in as.")] = None
     sasl_password_file: Annotated[Path | None, about("kafka", "A file that holds the password.")] = None
 
-    start: Annotated[str, about("worker", "Where a new deployment starts reading transactions: earliest, latest or an ISO 8601 time.")] = "earliest"
-    data_dir: Annotated[Path, about("worker", "The learner's archive.")] = Path("fraud-stream-data")
+    start: Annotated[str, about("start", "Where a new deployment starts reading transactions: earliest, latest or an ISO 8601 time.")] = "earliest"
+    data_dir: Annotated[Path, about("archive", "Where the learner keeps its archive.")] = Path("fraud-stream-data")
     http_host: Annotated[str, about("worker", "The address of /metrics, /healthz, /readyz and /clients.")] = "127.0.0.1"
     http_port: Annotated[int, about("worker", "Their port.", ge=0, le=65_535)] = 8066
     http_token_file: Annotated[Path | None, about("worker", "A file that holds the bearer token for /clients. Off loopback, that route is closed without one.")] = None

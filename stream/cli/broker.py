@@ -1,5 +1,6 @@
 """A real Apache Kafka on loopback, with neither Docker nor an installed Java."""
 
+import contextlib
 import importlib
 import os
 import re
@@ -67,7 +68,9 @@ PROPERTIES = {
 }
 
 
-def free_port() -> int:
+def free_port(preferred: int = 0) -> int:
+    with contextlib.suppress(OSError), socket.create_server((HOST, preferred)) as listener:
+        return listener.getsockname()[1]
     with socket.create_server((HOST, 0)) as listener:
         return listener.getsockname()[1]
 

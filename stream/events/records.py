@@ -109,7 +109,6 @@ class Arrivals(Record):
     rules: Rules
     transactions: Transactions
     sources: tuple[str, ...] = ()  # What each row's `source` stands for. A file has none.
-    arrived: float = 0.0  # For the latency metric only.
 
 
 class Risk(Record):
@@ -148,8 +147,13 @@ class Claim(Record):
 class Deployment(Record):
     """What is fixed when the topics are created."""
 
+    created: float
     shards: int
     start: float
+
+
+class Seeded(Record):
+    """The first record of a bootstrapped shard's log: what came before is only in a snapshot."""
 
 
 class Scored(Record):

@@ -19,6 +19,7 @@ TRANSACTION = np.dtype(
         *((key, "u8") for key in ("transaction", "client", "merchant", "device")),
         ("timestamp", "f8"),  # Epoch seconds, as the producer gave them.
         ("time", "f8"),  # The same, but never after the arrival. Models see only this one.
+        ("arrival", "f8"),  # For the latency metric only.
         ("amount", "f8"),
         ("value", "f8"),  # The amount, converted to `unit`.
         ("offset", "i8"),  # Its position in the input partition that `source` stands for.

@@ -29,6 +29,10 @@ class Archive:
         return [segment.extent for segment in self.segments]
 
     @property
+    def start(self) -> int:
+        return self.segments[0].extent.start if self.segments else 0
+
+    @property
     def end(self) -> int:
         return sum((e.start + e.count for e in self.manifest[-1:]), 0)
 

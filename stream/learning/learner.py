@@ -10,7 +10,7 @@ import numpy as np
 
 from stream.errors import InputError
 from stream.events.messages import DeadLetter
-from stream.events.records import ENTITIES, Refit, Risk, Scored, Stamp, Verdict
+from stream.events.records import ENTITIES, Pin, Refit, Risk, Scored, Stamp, Verdict
 from stream.learning.archive import Archive
 from stream.learning.cases import Cases
 from stream.learning.ledger import Ledger
@@ -43,14 +43,13 @@ class Learner:
         for segment in self.archive.segments:
             self.volumes.add(segment.part("rows").copy())
         self.cases = Cases(self.ledger, self.archive)
-        self.decisions = Decisions()
+        self.decisions, self._refitted_at = Decisions(), 0.0
         self.delay = Delay.estimate(np.zeros(0), np.zeros(0))
         self.take_over(epoch=0)
 
     def take_over(self, epoch: int) -> None:
         """Stamp what follows with `epoch`, and say everything again at the next `advance`."""
         self._stamp, self._rolled_on = (epoch, 0), -1
-        self._refitted_at = self.decisions.model.as_of
         self._since_delay = 0
         self._since_refit = int((self.cases.frauds["reported"] > self._refitted_at).sum())
         self._refit_after = 0
@@ -142,14 +141,16 @@ class Learner:
         self.follow(refit)
         return refit
 
-    def follow(self, record: Refit) -> None:
+    def follow(self, record: Refit | Pin) -> None:
         self.decisions.follow(record)
+        if isinstance(record, Refit):
+            self._refitted_at = max(self._refitted_at, record.verdict.as_of)
         if record.model:
             self.ledger.keep_model(load_model(record.model).id, record.model)
 
     def recent_rows(self) -> np.ndarray:
         """The numbers of rows spread over about the last day, or further back if those are few."""
-        first, end = self.archive.manifest[0].start, self.archive.end
+        first, end = self.archive.start, self.archive.end
         span = max(
             int(self.volumes.totals(self.clock)["transactions"][:2].max()), _RECENT_ROWS // 4
         )

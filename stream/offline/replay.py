@@ -45,10 +45,16 @@ class Replay:
                         self.learner.add_scored(outputs.scored)
                         yield outputs
 
-    def advance(self, now: float, labels_before: float | None = None) -> None:
+    def finish(self, end: float) -> None:
+        """Deliver every label that is left. The history holds them, so by now they are known."""
+        self.learner.add_labels(self._undelivered)
+        self._undelivered = self._undelivered[:0]
+        self.advance(end)
+
+    def advance(self, now: float) -> None:
         """Deliver the labels that are due, and let the learner act on them."""
         self._now = now
-        due = np.searchsorted(self._undelivered["time"], labels_before or now)
+        due = np.searchsorted(self._undelivered["time"], now)
         if due:
             self.learner.add_labels(self._undelivered[:due])
             self._undelivered = self._undelivered[due:]

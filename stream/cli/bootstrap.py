@@ -1,0 +1,62 @@
+"""`fraud-stream bootstrap`."""
+
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from stream.cli.options import history_file, with_settings
+from stream.errors import InputError
+from stream.settings import DAY, Settings
+
+_CHUNK_ROWS = 50_000
+
+
+@click.command()
+@history_file
+@with_settings("kafka", "start", "archive", "input", "file", "policy", "model")
+def bootstrap(file: Path, settings: Settings) -> None:
+    """Start a new deployment warm: clients, archive and model from history, with no alerts.
+
+    Do this before its first `run`, and give both the same settings.
+    """
+    import asyncio
+
+    from stream.cli.reading import opened, progress
+    from stream.events.frames import labels_of, transactions_of
+    from stream.events.history import History
+    from stream.offline.replay import Replay
+    from stream.runtime.seeding import Seeding
+    from stream.runtime.sender import Sender
+    from stream.runtime.tools import on_kafka
+
+    async def seed(history: History, replay: Replay, seeding: Seeding) -> None:
+        await seeding.begin()
+        with progress(history.rows, "Replaying") as advance:
+            for frame in history.chunks(_CHUNK_ROWS):
+                batch = transactions_of(frame, settings)
+                labels = labels_of(frame, batch)
+                for outputs in await asyncio.to_thread(list, replay.play(batch, labels)):
+                    await seeding.add(outputs.scored, labels)
+                advance(frame.height)
+        await asyncio.to_thread(replay.finish, history.end.timestamp())
+        await seeding.finish(replay.scorers, replay.refits)
+
+    async def job() -> str:
+        with opened(file, settings) as history, tempfile.TemporaryDirectory() as folder:
+            if history.end.timestamp() > time.time() + DAY:
+                raise InputError(
+                    f"the history ends on {history.end:%Y-%m-%d}, which is still to come"
+                )
+            replay = Replay(Path(folder), settings, settings.shards)
+            with closing(replay.learner):
+                async with Sender(settings) as sender:
+                    await seed(history, replay, Seeding(settings, sender))
+        clients = sum(scorer.clients.size for scorer in replay.scorers)
+        return f"{clients:,} clients and the model {replay.learner.decisions.model.name}"
+
+    click.echo(
+        f"Deployment {settings.name!r} starts with {on_kafka(settings, job)}. Next: fraud-stream run"
+    )

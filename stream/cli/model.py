@@ -1,0 +1,110 @@
+"""`fraud-stream model`. It reads and writes Kafka, so it works while the learner is down."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from stream.cli.display import printable, when
+from stream.cli.options import with_settings
+from stream.errors import InputError
+from stream.settings import Settings
+
+if TYPE_CHECKING:
+    from stream.runtime.registry import Registry
+
+
+@click.group()
+def model() -> None:
+    """See what is deciding and why it was promoted, and roll back."""
+
+
+@model.command("list")
+@with_settings("kafka")
+def list_models(settings: Settings) -> None:
+    """Every challenger and its verdict, oldest first."""
+    registry = _read(settings)
+    deciding = registry.decisions.model.name
+    for verdict in (refit.verdict for refit in registry.refits):
+        mark, outcome = (
+            "*" if verdict.model == deciding else " ",
+            "promoted" if verdict.promoted else "rejected",
+        )
+        click.echo(
+            f"{mark} {verdict.model or '(none)':<18} {when(verdict.as_of)}  {outcome}: {verdict.reason}"
+        )
+    click.echo(_deciding(registry))
+
+
+@model.command()
+@click.argument("name", required=False)
+@with_settings("kafka")
+def show(settings: Settings, name: str | None) -> None:
+    """A model's verdict, figures and parts. By default, the one that is deciding."""
+    from stream.scoring.model import load_model
+
+    registry = _read(settings)
+    if not name and not registry.decisions.model.id:
+        click.echo(_deciding(registry))
+        return
+    refit = registry.find(name or registry.decisions.model.name)
+    verdict = refit.verdict
+    outcome = "Promoted over" if verdict.promoted else "Rejected in favour of"
+    click.echo(f"{verdict.model}, made from the data up to {when(verdict.as_of)}")
+    click.echo(f"{outcome} {verdict.champion}: {verdict.reason}")
+    for figure, value in verdict.figures.items():
+        click.echo(f"  {figure.replace('_', ' '):<24}{value:,.6g}")
+    if refit.model:
+        made = load_model(refit.model)
+        click.echo(f"Trained on {when(made.seen_from)} to {when(made.seen_until)}")
+        click.echo(
+            "Intensity: shape {:.3g}, rate {:.3g} days, jump {:.3g} a day".format(*made.adaptive)
+        )
+        click.echo(f"Mixed model: {len(made.linear.terms)} covariates, σ {made.linear.sigma:.3g}")
+        if made.trees is not None:
+            click.echo(
+                printable(f"Trees: {len(made.trees)}, on {', '.join(made.trees.inputs.names)}")
+            )
+        click.echo(f"Calibration: slope {made.slope:.3g}, shift {made.shift:.3g}")
+
+
+@model.command()
+@click.argument("name")
+@with_settings("kafka")
+def pin(settings: Settings, name: str) -> None:
+    """Make a promoted model decide until `unpin`. NAME may be `previous`."""
+    from stream.runtime.tools import on_kafka
+
+    registry = _read(settings)
+    refit = registry.previous() if name == "previous" else registry.find(name)
+    if not refit.model:
+        raise InputError(
+            f"{refit.verdict.model} was rejected and not kept; pin one that was promoted"
+        )
+    on_kafka(settings, lambda: registry.pin(settings, refit.model))
+    click.echo(f"Pinned {refit.verdict.model}. Refits go on, but decide nothing until `unpin`.")
+
+
+@model.command()
+@with_settings("kafka")
+def unpin(settings: Settings) -> None:
+    """Let the newest promoted model decide again."""
+    from stream.runtime.tools import on_kafka
+
+    registry = _read(settings)
+    on_kafka(settings, lambda: registry.pin(settings, None))
+    registry.decisions.pinned = None
+    click.echo(_deciding(registry))
+
+
+def _read(settings: Settings) -> "Registry":
+    from stream.runtime.registry import Registry
+    from stream.runtime.tools import on_kafka
+
+    return on_kafka(settings, lambda: Registry.read(settings))
+
+
+def _deciding(registry: "Registry") -> str:
+    deciding = registry.decisions.model
+    if not deciding.id:
+        return "Deciding: the prior. No model has been promoted yet; the first needs 20 confirmed frauds."
+    return f"Deciding: {deciding.name}{', pinned' if registry.decisions.pinned else ''}."

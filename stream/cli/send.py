@@ -1,0 +1,39 @@
+"""`fraud-stream send`."""
+
+from pathlib import Path
+
+import click
+
+from stream.cli.options import history_file, with_settings
+from stream.settings import Settings
+
+_ROWS = 10_000  # Labels are placed among the transactions to within this many.
+
+
+@click.command()
+@history_file
+@with_settings("kafka", "input", "file")
+def send(file: Path, settings: Settings) -> None:
+    """Send a history file to the topics, each label at its time."""
+    import polars as pl
+
+    from stream.cli.reading import opened, progress
+    from stream.runtime.feed import Feed
+    from stream.runtime.sender import Sender
+    from stream.runtime.tools import on_kafka
+    from stream.runtime.topics import Topics
+
+    async def job() -> Feed:
+        await Topics(settings).prepare_inputs()
+        with opened(file, settings) as history, progress(history.rows, "Sending") as advance:
+            async with Sender(settings) as sender:
+                feed = Feed(settings, sender)
+                for chunk in history.chunks():
+                    for frame in chunk.iter_slices(_ROWS):
+                        await feed.send(frame, labelled=history.labelled)
+                        advance(frame.height)
+                await feed.release_labels(pl.lit(True))
+        return feed
+
+    feed = on_kafka(settings, job)
+    click.echo(f"Sent {feed.transactions:,} transactions and {feed.labels:,} labels.")

@@ -1,0 +1,61 @@
+"""A history's rows as standard messages on the input topics, for `send` and the demo."""
+
+import numpy as np
+import polars as pl
+
+from stream.events.frames import transactions_of
+from stream.events.transactions import shard_of
+from stream.runtime.formats import STANDARD
+from stream.runtime.sender import Sender
+from stream.settings import OPTIONAL_FIELDS, Settings
+
+_ISO = "%Y-%m-%dT%H:%M:%S%.fZ"
+
+
+class Feed:
+    """Each label is held back until the transactions have reached its time."""
+
+    def __init__(self, settings: Settings, sender: Sender) -> None:
+        self._settings, self._sender = settings, sender
+        self._held: pl.DataFrame | None = None
+        self.transactions = self.labels = 0
+
+    async def send(self, frame: pl.DataFrame, *, labelled: bool = True) -> None:
+        settings, topic = self._settings, self._settings.transactions_topic
+        rows = transactions_of(frame, settings).rows
+        fields = [field for field in OPTIONAL_FIELDS if frame[field].null_count() < frame.height]
+        attributes = {name: f"attributes.{name}" for name in settings.attribute_kinds}
+        message = pl.struct(
+            "transaction_id",
+            "client_id",
+            pl.col("timestamp").dt.strftime(_ISO),
+            pl.Series("amount", np.ascontiguousarray(rows["amount"])),
+            *fields,
+            *([pl.struct(**attributes).alias("attributes")] if attributes else []),
+        )
+        lanes = shard_of(rows["client"], await self._sender.partitions(topic))
+        messages = frame.select(value=message.struct.json_encode(), key="client_id").cast(pl.Binary)
+        for lane in np.unique(lanes).tolist():
+            values, keys = messages.filter(lanes == lane)
+            await self._sender.send(topic, lane, values.to_list(), keys.to_list(), [STANDARD])
+        self.transactions += frame.height
+        if labelled:
+            self._hold(frame)
+            await self.release_labels(pl.col("timestamp") <= frame["timestamp"][-1])
+
+    async def release_labels(self, due: pl.Expr) -> None:
+        if self._held is None:
+            return
+        labels, self._held = self._held.filter(due).sort("timestamp"), self._held.remove(due)
+        message = pl.struct("transaction_id", "outcome", pl.col("timestamp").dt.strftime(_ISO))
+        values = labels.select(message.struct.json_encode().cast(pl.Binary)).to_series().to_list()
+        await self._sender.send(self._settings.labels_topic, 0, values, None, [STANDARD])
+        self.labels += len(values)
+
+    def _hold(self, frame: pl.DataFrame) -> None:
+        labels = frame.filter(pl.col("fraud").fill_null(True)).select(
+            "transaction_id",
+            outcome=pl.when("fraud").then(pl.lit("fraud")).otherwise(pl.lit("blocked")),
+            timestamp=pl.max_horizontal("label_timestamp", "timestamp"),
+        )
+        self._held = labels if self._held is None else pl.concat([self._held, labels], rechunk=True)

@@ -1,0 +1,173 @@
+"""Intake: checks transactions and writes them to their shards' logs, which it alone writes.
+
+It commits only what is acknowledged, so it may write a row twice, but never skips one. Each row
+carries its source and offset, by which the scorer knows a repeat.
+"""
+
+import time
+import uuid
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from aiokafka import TopicPartition
+
+from stream.errors import ClusterError, FormatError
+from stream.events.columns import dead_letter
+from stream.events.decoding import TransactionDecoder
+from stream.events.merge import Merge
+from stream.events.messages import DeadLetter
+from stream.events.packing import pack, unpack
+from stream.events.records import Arrivals, Deployment, ModelRecord, Pin, Refit, Risk, Rules, pieces
+from stream.events.transactions import Transactions, shard_of
+from stream.runtime import metrics
+from stream.runtime.formats import Formats
+from stream.runtime.sender import Sender
+from stream.runtime.stage import Fetched, Stage, arrival_times
+from stream.settings import Settings
+
+_DECODED_TOGETHER = 2_048  # More would fall out of the processor's cache.
+_MOST_HELD = 8_192  # Rows of one partition that wait for the others to catch up.
+_LONGEST_HOLD = 2.0  # Seconds
+
+
+class Intake(Stage):
+    name = "intake"
+    tick = 0.02
+
+    def __init__(self, settings: Settings, deployment: Deployment, sender: Sender) -> None:
+        super().__init__(settings, deployment, sender)
+        self._rules, self._formats = Rules.of(settings), Formats(settings, TransactionDecoder)
+        self._merge, self._moved_at = Merge(), 0.0
+        self._numbers: dict[TopicPartition, int] = {}  # Of the partitions of `transactions`.
+        self._sources: dict[TopicPartition, str] = {}
+        self._next: dict[TopicPartition, int] = {}
+        self._committed: dict[TopicPartition, int] = {}
+        self._read = metrics.RECORDS.labels(self.name)
+        self.expect_causes()
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.topics.transactions, self.topics.risk, self.topics.models
+
+    async def assign(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
+        """A source is a random name for a partition, kept with its committed offset. Kafka deletes
+        both with the topic, so the offsets of a re-created topic are never taken for repeats."""
+        await self._write(self._merge.release())
+        await self.sender.settle()
+        consumer, self._sources, self._next = self.consumer, {}, {}
+        self._numbers = {
+            p: n for n, p in enumerate(p for p in partitions if p.topic == self.topics.transactions)
+        }
+        if partitions:
+            marks = await consumer.marks(partitions)
+            firsts, ends = (
+                await consumer.beginning_offsets(partitions),
+                await consumer.end_offsets(partitions),
+            )
+        for partition in partitions:
+            offset, source = marks.get(partition, (-1, ""))
+            if not 0 <= offset <= ends[partition]:
+                offset, source = await self._start_of(partition, ends[partition]), ""
+            if offset < firsts[partition] and partition in self._numbers:
+                raise ClusterError(
+                    f"retention removed records {offset} to {firsts[partition] - 1} of {partition.topic!r}, "
+                    f"partition {partition.partition}, before they were scored; to go on without "
+                    f"them, reset the offsets of group {self.settings.name}-intake"
+                )
+            self._next[partition] = max(offset, firsts[partition])
+            self._sources[partition] = source or uuid.uuid4().hex[:12]
+        self._committed = self._next.copy()
+        # A new name must be safe before any row carries it. This fails only if we are being revoked.
+        return self._next.copy() if await self._commit(self._next) else {}
+
+    def wants(self, partition: TopicPartition) -> bool:
+        return (
+            partition not in self._numbers
+            or self._merge.held(self._numbers[partition]) < _MOST_HELD
+        )
+
+    async def process(self, fetch: dict[TopicPartition, Fetched]) -> None:
+        records: list[Any] = []
+        origins, letters = [], []
+        for partition, fetched in fetch.items():
+            if partition in self._numbers:
+                records += fetched.records
+                origins.append(np.full(len(fetched.records), self._numbers[partition]))
+            else:
+                await self._forward(partition, fetched.records)
+            self._next[partition] = fetched.end
+        if records:
+            self._read.inc(len(records))
+            sources = np.concatenate(origins)
+            for at in range(0, len(records), _DECODED_TOGETHER):
+                part = slice(at, at + _DECODED_TOGETHER)
+                letters += self._decode(records[part], sources[part])
+            await self.refuse(letters)
+        behind = [n for p, n in self._numbers.items() if self.consumer.backlog(p) != 0]
+        await self._write(self._merge.release(behind))
+
+    async def checkpoint(self, *, last: bool) -> None:
+        async with self.lock:
+            if last or time.monotonic() - self._moved_at > _LONGEST_HOLD:
+                await self._write(self._merge.release())
+            held = {p: self._merge.first_offset(n) for p, n in self._numbers.items()}
+            offsets = {p: at if held.get(p) is None else held[p] for p, at in self._next.items()}
+        if not (moved := {p: at for p, at in offsets.items() if at != self._committed[p]}):
+            return
+        await self.sender.settle()
+        marks = await self.consumer.marks(list(moved))
+        if any(marks.get(p, (-1, ""))[1] != self._sources[p] for p in moved):
+            self.live = False  # The topic was re-created under us. Take positions afresh.
+        elif await self._commit(moved):
+            self._committed |= moved
+
+    async def _commit(self, offsets: dict[TopicPartition, Any]) -> bool:
+        return await self.commit({p: (offset, self._sources[p]) for p, offset in offsets.items()})
+
+    async def _start_of(self, partition: TopicPartition, end: int) -> int:
+        start = self.deployment.start if partition in self._numbers else 0
+        found = (await self.consumer.offsets_for_times({partition: int(start * 1_000)}))[partition]
+        return found.offset if found else end
+
+    def _decode(self, records: list[Any], sources: np.ndarray) -> list[DeadLetter]:
+        """Give the good records to the merge. Returns the others."""
+        partitions, letters = list(self._numbers), []
+        for rows, part, decoder in self._formats.runs(records):
+            arrivals = arrival_times(part)
+            batch, refused = decoder.decode(list(map(attrgetter("value"), part)), arrivals)
+            batch.rows["offset"] = list(map(attrgetter("offset"), part))
+            batch.rows["source"], batch.rows["arrival"] = sources[rows], arrivals
+            for row, refusal in sorted(refused.items()):
+                where = partitions[batch.rows["source"][row]]
+                letters.append(dead_letter(refusal, *where, part[row].offset, part[row].value))
+            if refused:
+                batch = batch.take(np.delete(np.arange(len(batch)), list(refused)))
+            self._merge.add(batch)
+        return letters
+
+    async def _write(self, released: tuple[Transactions, np.ndarray] | None) -> None:
+        if released is None:
+            return
+        batch, order = released
+        self._moved_at = time.monotonic()
+        sources = tuple(self._sources[partition] for partition in self._numbers)
+        shards = shard_of(batch.rows["client"], self._rules.shards)[order]
+        for shard in range(self._rules.shards):
+            if (rows := order[shards == shard]).size:
+                packed = [pack(Arrivals(self._rules, p, sources)) for p in pieces(batch.take(rows))]
+                await self.sender.send(self.topics.log, shard, packed)
+
+    async def _forward(self, partition: TopicPartition, records: list[Any]) -> None:
+        """Risk, models and pins go to every shard unchanged. Their stamps expose a repeat."""
+        wanted = []
+        for record in records:
+            try:
+                said = unpack(record.value or b"", Risk | ModelRecord)
+            except FormatError as error:
+                where = f"record {record.offset} of {partition.topic!r}"
+                raise FormatError(f"{where} cannot be read: {error}") from None
+            if isinstance(said, Risk | Pin) or (isinstance(said, Refit) and said.model):
+                wanted.append(record.value)
+        for shard in range(self._rules.shards):
+            await self.sender.send(self.topics.log, shard, wanted)

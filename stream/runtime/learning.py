@@ -1,0 +1,245 @@
+"""The learner's stage: features and labels in, risk and models out.
+
+One instance has every partition. It says nothing until it has read all that was there when it
+took over, so a rebuild never sets the scorers back.
+"""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from aiokafka import TopicPartition
+
+from stream.errors import ClusterError, FormatError, InputError
+from stream.events.columns import dead_letter
+from stream.events.decoding import LabelDecoder
+from stream.events.messages import OUTCOMES, DeadLetter
+from stream.events.packing import pack, unpack
+from stream.events.records import (
+    Claim,
+    Deployment,
+    FeatureRecord,
+    Labels,
+    ModelRecord,
+    Pin,
+    Refit,
+    Scored,
+)
+from stream.events.values import Refusal
+from stream.learning.clock import Clock
+from stream.learning.learner import Learner
+from stream.learning.refit import RefitJob
+from stream.runtime import metrics
+from stream.runtime.formats import Formats
+from stream.runtime.learner_gauges import measure
+from stream.runtime.registry import key_of
+from stream.runtime.sender import Sender
+from stream.runtime.stage import Fetched, Stage, arrival_times
+from stream.settings import Settings
+
+log = logging.getLogger(__name__)
+_SAVE_INTERVAL = 2.0
+_UNMATCHED = Refusal("unmatched_label", "transaction_id: no such transaction came")
+
+
+class Learning(Stage):
+    name = "learner"
+    tick = 0.1
+    checkpoint_interval = 0.25
+    patience = 900.0
+    alone = True
+
+    def __init__(self, settings: Settings, deployment: Deployment, sender: Sender) -> None:
+        super().__init__(settings, deployment, sender)
+        self._learner = Learner(settings.data_dir, settings)
+        progress = self._learner.progress
+        if progress.deployment not in (0, deployment.created):
+            raise InputError(
+                f"{settings.data_dir} belongs to another deployment or another Kafka; "
+                "delete it, or give a different --data-dir"
+            )
+        progress.deployment = deployment.created
+        self._formats, self._clock = Formats(settings, LabelDecoder), Clock()
+        self._next: dict[TopicPartition, int] = {}
+        self._ends: dict[TopicPartition, int] = {}  # As they were at the takeover.
+        self._committed: dict[TopicPartition, int] = {}
+        self._speaking, self._unsaved = False, False
+        self._refit: asyncio.Task | None = None
+        self._saved_at = self._measure_at = 0.0
+        self.expect_causes()
+        for counter in (metrics.RECORDS, metrics.RISK_UPDATES, metrics.REFIT_TIME):
+            counter.labels(self.name)
+        for outcome in (*OUTCOMES, "repeated"):
+            metrics.LABELS.labels(self.name, outcome)
+        for verdict in ("promoted", "rejected"):
+            metrics.REFITS.labels(self.name, verdict)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.topics.features, self.topics.labels, self.topics.models
+
+    async def assign(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
+        self._speaking, self._next = False, {}
+        for gauge in metrics.LEARNER_GAUGES:
+            gauge.clear()
+        if not partitions:
+            log.info("Standing by for another learner")
+            return {}
+        consumer, saved = self.consumer, self._learner.progress.offsets
+        marks, self._ends = await consumer.marks(partitions), await consumer.end_offsets(partitions)
+        firsts = await consumer.beginning_offsets(partitions)
+        self._committed = {p: marks[p].offset if p in marks else 0 for p in partitions}
+        for partition in partitions:
+            offset = saved.get(_name(partition), -1)
+            # Reading again is harmless, so do so whenever the topic may have been re-created.
+            if (
+                partition.topic == self.topics.models
+                or partition not in marks
+                or offset > self._ends[partition]
+            ):
+                offset = -1
+            if 0 <= offset < firsts[partition]:
+                raise ClusterError(
+                    f"retention removed records of {partition.topic!r} that this learner had not "
+                    f"read; delete {self.settings.data_dir} to rebuild from what is left"
+                )
+            self._next[partition] = max(offset, firsts[partition])
+        return self._next.copy()
+
+    async def process(self, fetch: dict[TopicPartition, Fetched]) -> None:
+        await self.refuse(await asyncio.to_thread(self._take, fetch))
+
+    async def checkpoint(self, *, last: bool) -> None:
+        async with self.lock:
+            if not self._next:
+                return
+            if not last and (self._speaking or await self._take_over()):
+                await self._speak()
+            if not (last or (self._unsaved and time.monotonic() - self._saved_at > _SAVE_INTERVAL)):
+                return
+            # Acknowledgements first, then the archive with its offsets, then the group's offsets.
+            await self.sender.settle()
+            await asyncio.to_thread(self._learner.save, sweep=self._refit is None)
+            self._saved_at, self._unsaved = time.monotonic(), False
+            await self._commit()
+
+    def _take(self, fetch: dict[TopicPartition, Fetched]) -> list[DeadLetter]:
+        letters = []
+        for partition, (records, end) in sorted(
+            fetch.items(), key=lambda f: f[0].topic == self.topics.labels
+        ):
+            if partition.topic == self.topics.labels:
+                letters += self._take_labels(partition, records)
+            else:
+                for record in records:
+                    self._take_internal(partition, record)
+            self._next[partition] = self._learner.progress.offsets[_name(partition)] = end
+        self._unsaved = True
+        return letters
+
+    def _take_internal(self, partition: TopicPartition, record: Any) -> None:
+        try:
+            said = unpack(record.value or b"", FeatureRecord | ModelRecord)
+        except FormatError as error:
+            raise FormatError(
+                f"record {record.offset} of {partition.topic!r} cannot be read: {error}"
+            ) from None
+        if isinstance(said, Scored) and self._learner.add_scored(said):
+            self._clock.hear(partition, said.rows["time"], time.monotonic())
+        elif isinstance(said, Labels):
+            self._learner.add_labels(said.rows)
+        elif isinstance(said, Refit | Pin):
+            self._learner.follow(said)
+
+    def _take_labels(self, partition: TopicPartition, records: list[Any]) -> list[DeadLetter]:
+        """Labels before the committed offset were counted and refused by an earlier learner."""
+        old = sum(record.offset < self._committed[partition] for record in records)
+        self._add_labels(partition, records[:old])
+        letters, news = self._add_labels(partition, records[old:])
+        metrics.RECORDS.labels(self.name).inc(len(records) - old)
+        for outcome, count in news.items():
+            metrics.LABELS.labels(self.name, outcome).inc(count)
+        return letters
+
+    def _add_labels(
+        self, partition: TopicPartition, records: list[Any]
+    ) -> tuple[list[DeadLetter], Counter]:
+        def letter(record: Any, refusal: Refusal = _UNMATCHED) -> DeadLetter:
+            return dead_letter(refusal, *partition, record.offset, record.value)
+
+        letters, news = [], Counter[str]()
+        for _, run, decoder in self._formats.runs(records) if records else ():
+            labels, refused = decoder.decode([record.value for record in run], arrival_times(run))
+            letters += [letter(run[row], refusal) for row, refusal in sorted(refused.items())]
+            good = [record for row, record in enumerate(run) if row not in refused]
+            labels = np.delete(labels, list(refused))
+            news += self._learner.add_labels(
+                labels, time.time(), lambda row, good=good: letter(good[row])
+            )
+            self._clock.hear(partition, labels["time"])
+        return letters, news
+
+    async def _take_over(self) -> bool:
+        """The claim's offset outranks every earlier learner. The commit after it fails for one
+        that has been replaced, so no learner speaks under a claim later than its successor's."""
+        if any(self._next[partition] < end for partition, end in self._ends.items()):
+            return False
+        epoch = await self.sender.send_one(self.topics.models, key_of(Claim()), pack(Claim()))
+        if await self._commit():
+            self._learner.take_over(epoch)
+            self._speaking, self._measure_at = True, 0.0
+            log.info(
+                "Learning as epoch %d, with %d transactions archived",
+                epoch,
+                self._learner.archive.end,
+            )
+        return self._speaking
+
+    async def _speak(self) -> None:
+        learner, wall_time = self._learner, time.monotonic()
+        behind = [
+            p for p in self._next if p.topic != self.topics.models and self.consumer.backlog(p)
+        ]
+        risks = await asyncio.to_thread(learner.advance, self._clock.now(behind, wall_time))
+        await self.sender.send(self.topics.risk, 0, [pack(risk, compress=True) for risk in risks])
+        metrics.RISK_UPDATES.labels(self.name).inc(sum(risk.rows.size for risk in risks))
+
+        if self._refit and self._refit.done():
+            refit, self._refit = learner.conclude(*self._refit.result()), None
+            await self.sender.send_one(self.topics.models, key_of(refit), pack(refit))
+            verdict = "promoted" if refit.model else "rejected"
+            metrics.REFITS.labels(self.name, verdict).inc()
+            log.info("Challenger %s %s: %s", refit.verdict.model, verdict, refit.verdict.reason)
+            self._unsaved = True
+        if not self._refit and (job := await asyncio.to_thread(learner.refit_if_due)):
+            self._refit = asyncio.create_task(asyncio.to_thread(self._run, job))
+
+        if wall_time > self._measure_at:
+            # A label is given up only when both clocks agree, since either can race ahead.
+            wait = self.settings.label_wait
+            letters = learner.cases.give_up(learner.clock - wait, time.time() - wait)
+            self._unsaved |= bool(letters)
+            await self.refuse(letters)
+            cost = await asyncio.to_thread(measure, learner, self.name)
+            self._measure_at = wall_time + max(1.0, 50 * cost)
+
+    def _run(self, job: RefitJob) -> Any:
+        with metrics.REFIT_TIME.labels(self.name).time():
+            return job.run()
+
+    async def _commit(self) -> bool:
+        """Never backwards: the offsets show the lag, and how far dead letters have been sent."""
+        await self.sender.settle()
+        return await self.commit(
+            {
+                p: min(max(at, self._committed[p]), max(at, self._ends[p]))
+                for p, at in self._next.items()
+            }
+        )
+
+
+def _name(partition: TopicPartition) -> str:
+    return f"{partition.topic}/{partition.partition}"

@@ -1,0 +1,90 @@
+"""The models topic: the deployment's fixed facts, every refit's verdict, and the pin."""
+
+import time
+from dataclasses import dataclass
+
+from stream.errors import ClusterError, FormatError, InputError
+from stream.events.packing import pack, unpack
+from stream.events.records import Claim, Deployment, ModelRecord, Pin, Refit
+from stream.runtime.connection import check_connection, read_whole
+from stream.runtime.sender import Sender
+from stream.runtime.topics import Topics
+from stream.scoring.scorer import Decisions
+from stream.settings import Settings
+
+
+@dataclass
+class Registry:
+    deployment: Deployment | None
+    refits: list[Refit]
+    decisions: Decisions
+    claimed: bool  # Some learner has run.
+    end: int
+
+    @classmethod
+    async def read(cls, settings: Settings) -> "Registry":
+        registry, topic = cls(None, [], Decisions(), False, 0), Topics(settings).models
+        for record in await read_whole(settings, topic):
+            try:
+                said = unpack(record.value or b"", ModelRecord)
+            except FormatError as error:
+                raise FormatError(
+                    f"record {record.offset} of {topic!r} cannot be read: {error}"
+                ) from None
+            registry.end = record.offset + 1
+            registry.claimed |= isinstance(said, Claim)
+            if isinstance(said, Deployment):  # If two workers raced to create it, the first won.
+                registry.deployment = registry.deployment or said
+            if isinstance(said, Refit):
+                registry.refits.append(said)
+            if isinstance(said, Refit | Pin):
+                registry.decisions.follow(said)
+        return registry
+
+    def find(self, name: str) -> Refit:
+        """By a model's name, or any part of it that is unique."""
+        found = {r.verdict.model: r for r in self.refits if name and name in r.verdict.model}
+        if len(found) != 1:
+            count = "more than one model" if found else "no model"
+            raise InputError(f"{count} is called {name!r}; see `fraud-stream model list`")
+        return found.popitem()[1]
+
+    def previous(self) -> Refit:
+        """The model that was promoted before the one that is deciding."""
+        promoted = [refit for refit in self.refits if refit.model]
+        names = [refit.verdict.model for refit in promoted]
+        if (deciding := self.decisions.model.name) not in names[1:]:
+            raise InputError(f"no model was promoted before {deciding}")
+        return promoted[names.index(deciding, 1) - 1]
+
+    async def pin(self, settings: Settings, model: bytes | None) -> None:
+        """The pin holds the model itself, so it needs no learner."""
+        await publish(settings, Pin(self.end, model))
+
+
+def key_of(record: ModelRecord) -> bytes:
+    """Compaction keeps the last pin and the last claim, and all the rest."""
+    if isinstance(record, Refit):
+        return b"refit/%d/%d" % record.stamp
+    if isinstance(record, Deployment):
+        return b"deployment/%f" % record.created
+    return type(record).__name__.lower().encode()
+
+
+async def publish(settings: Settings, record: ModelRecord) -> None:
+    async with Sender(settings) as sender:
+        await sender.send_one(Topics(settings).models, key_of(record), pack(record))
+
+
+async def open_deployment(settings: Settings) -> Deployment:
+    """Check the cluster, and create whatever is missing."""
+    await check_connection(settings)
+    await Topics(settings).prepare()
+    while not (deployment := (await Registry.read(settings)).deployment):
+        now = time.time()
+        await publish(settings, Deployment(now, settings.shards, settings.start_time(now)))
+    if deployment.shards != settings.shards:
+        raise ClusterError(
+            f"this deployment was created with {deployment.shards} shards; set --shards to match"
+        )
+    return deployment

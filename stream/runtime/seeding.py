@@ -1,0 +1,56 @@
+"""Giving a new deployment a past. It all goes through Kafka, so the learner can be anywhere."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from stream.errors import ClusterError
+from stream.events.packing import pack
+from stream.events.records import Labels, Refit, Scored, Seeded, pieces
+from stream.runtime.connection import reading
+from stream.runtime.registry import Registry, key_of, open_deployment
+from stream.runtime.sender import Sender
+from stream.runtime.snapshots import Snapshots
+from stream.runtime.topics import Topics
+from stream.scoring.scorer import Scorer
+from stream.settings import Settings
+
+_LABELS = 16_000  # In one record.
+
+
+class Seeding:
+    def __init__(self, settings: Settings, sender: Sender) -> None:
+        self._settings, self._sender, self._topics = settings, sender, Topics(settings)
+
+    async def begin(self) -> None:
+        """Create the deployment, and mark each log, so that no scorer starts on half a past."""
+        await open_deployment(self._settings)
+        async with reading(self._settings, self._topics.log) as consumer:
+            ends = await consumer.end_offsets(list(consumer.assignment()))
+        if any(ends.values()) or (await Registry.read(self._settings)).claimed:
+            raise ClusterError(
+                f"deployment {self._settings.name!r} has already run or been bootstrapped; "
+                "give a new --name here and to `run`"
+            )
+        for shard in range(self._settings.shards):
+            await self._sender.send(self._topics.log, shard, [pack(Seeded())])
+        await self._sender.settle()
+
+    async def add(self, scored: Scored, labels: np.ndarray) -> None:
+        """The labels follow their transactions in the same partition, so they never have to wait."""
+        own = labels[np.isin(labels["transaction"], scored.rows["transaction"])]
+        records = [
+            *pieces(scored),
+            *(Labels(own[at : at + _LABELS]) for at in range(0, own.size, _LABELS)),
+        ]
+        packed = [pack(record, compress=True) for record in records]
+        await self._sender.send(self._topics.features, scored.shard, packed)
+
+    async def finish(self, scorers: Sequence[Scorer], refits: Sequence[Refit]) -> None:
+        await self._sender.send(
+            self._topics.models, 0, list(map(pack, refits)), list(map(key_of, refits))
+        )
+        await self._sender.settle()
+        snapshots = Snapshots({}, self._topics.snapshots, self._sender)
+        for scorer in scorers:
+            await snapshots.write(scorer.shard, 1, pack(scorer.snapshot(), compress=True))

@@ -1,0 +1,169 @@
+"""A worker process: its stages, from the first check of the cluster to the last commit.
+
+On any error it exits at once with the cause. A restart is always safe; carrying on is not.
+"""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, NoReturn
+
+import uvloop
+from aiokafka.errors import KafkaError
+
+from stream.errors import FraudStreamError
+from stream.events.records import Deployment
+from stream.runtime.intake import Intake
+from stream.runtime.registry import open_deployment
+from stream.runtime.sender import Sender
+from stream.runtime.shards import Shards
+from stream.runtime.snapshots import Snapshots
+from stream.runtime.stage import Stage
+from stream.runtime.transport import StageApp
+from stream.runtime.web import Routes
+from stream.scoring.warm_up import warm_up_scorer
+from stream.settings import Settings
+
+log = logging.getLogger(__name__)
+STOP_SECONDS = 45.0
+
+
+class Worker:
+    def __init__(self, settings: Settings, role: str) -> None:
+        self._settings, self._role = settings, role
+        self._stages: list[Stage] = []
+        self._tasks: list[asyncio.Task] = []
+
+    def run(
+        self,
+        socket: Path | None = None,
+        companion: Path | None = None,
+        on_checked: Callable[[], None] = lambda: None,
+        on_exit: Callable[[], None] = lambda: None,
+    ) -> NoReturn:
+        """Until SIGINT or SIGTERM. See `Routes` for the two sockets."""
+        _set_up_logging(self._role)
+        self._on_exit = on_exit
+        uvloop.run(self._live(socket, companion, on_checked))
+        raise AssertionError
+
+    def fail(self, error: BaseException) -> NoReturn:
+        if isinstance(error, FraudStreamError):
+            print(f"Error: {error}", file=sys.stderr)
+        elif isinstance(error, KafkaError):
+            print(f"Error: Kafka says {error}; see docs/operations.md for ACLs", file=sys.stderr)
+        else:
+            log.error("Exiting on an unexpected error", exc_info=error)
+        self._exit(1)
+
+    def _exit(self, status: int) -> NoReturn:
+        """Without unwinding, which could let a queued write overtake one that failed."""
+        sys.stderr.flush()
+        try:
+            self._on_exit()
+        finally:
+            os._exit(status)
+
+    async def _live(
+        self, socket: Path | None, companion: Path | None, on_checked: Callable[[], None]
+    ) -> None:
+        try:
+            stop = asyncio.Event()
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            routes = Routes(self._settings, self._stages, companion)
+            await routes.serve(socket)
+            self._keep(self._start(on_checked))
+            await stop.wait()
+            await self._stop()
+        except BaseException as error:
+            self.fail(error)
+        self._exit(0)
+
+    async def _start(self, on_checked: Callable[[], None]) -> None:
+        deployment = await open_deployment(self._settings)
+        on_checked()
+        sender = await Sender(self._settings, self.fail).__aenter__()
+        # Before joining a group, since compiling or opening an archive can outlast a session.
+        stages = await asyncio.to_thread(self._prepare, deployment, sender)
+        for stage in stages:
+            app = StageApp(stage, self.fail)
+            if isinstance(stage, Shards):
+                topic = stage.topics.snapshots
+                stage.snapshots = Snapshots(app.table_of_bytes(topic), topic, sender)
+            self._keep(app.start())
+            self._keep(stage.keep_checkpointing())
+        self._stages += stages
+        # Batches make many short-lived objects and no cycles, so collect far less often.
+        gc.freeze()
+        gc.set_threshold(200_000, 10, 10)
+        while not all(stage.ready for stage in stages):
+            await asyncio.sleep(0.05)
+        log.info("Ready")
+
+    def _prepare(self, deployment: Deployment, sender: Sender) -> list[Stage]:
+        if self._role == "scorer":
+            warm_up_scorer()
+            return [kind(self._settings, deployment, sender) for kind in (Intake, Shards)]
+        from stream.runtime.learning import Learning
+
+        return [Learning(self._settings, deployment, sender)]
+
+    async def _stop(self) -> None:
+        log.info("Stopping")
+        for stage in self._stages:
+            stage.stopping = True
+        try:
+            async with asyncio.timeout(STOP_SECONDS):
+                for stage in self._stages:
+                    await stage.finish()
+                    await stage.sender.settle()
+                joined = [stage.consumer for stage in self._stages if hasattr(stage, "consumer")]
+                await asyncio.gather(*(consumer.leave() for consumer in joined))
+        except TimeoutError:
+            raise FraudStreamError(
+                "Kafka took no last checkpoint; a restart repeats a few outputs"
+            ) from None
+
+    def _keep(self, work: Coroutine[Any, Any, Any]) -> None:
+        def check(task: asyncio.Task) -> None:
+            if error := asyncio.CancelledError() if task.cancelled() else task.exception():
+                self.fail(error)
+
+        self._tasks.append(asyncio.create_task(work))
+        self._tasks[-1].add_done_callback(check)
+
+
+class _Once(logging.Filter):
+    """While a broker is away, the libraries repeat themselves ten times a second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said_at: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if "GroupCoordinatorNotAvailable" in record.getMessage():  # A new cluster's first moment.
+            return False
+        where, now = (record.pathname, record.lineno), time.monotonic()
+        if record.name.startswith("stream") or now - self._said_at.get(where, -60) > 30:
+            self._said_at[where] = now
+            return True
+        return False
+
+
+def _set_up_logging(role: str) -> None:
+    handler = logging.StreamHandler()
+    handler.addFilter(_Once())
+    logging.basicConfig(
+        level=logging.ERROR,
+        format=f"%(asctime)s {role} %(levelname)s %(message)s",
+        handlers=[handler],
+    )
+    logging.getLogger("stream").setLevel(logging.INFO)
+    logging.getLogger("aiohttp").setLevel(logging.CRITICAL)  # It would quote a malformed request.
