@@ -26,6 +26,7 @@ from stream.events.values import Refusal
 from stream.settings import DAY, MAX_ATTRIBUTES, Settings
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_CURRENCY = TEXT_FIELDS.index("currency")
 
 
 class TransactionDecoder:
@@ -122,6 +123,8 @@ def _read_object(value: Any) -> dict[str, Any]:
 
 def _build(columns: Columns, texts: list[list[Any]], numbers: np.ndarray) -> Transactions:
     def join() -> Transactions:
+        if (codes := "".join(texts[_CURRENCY])) != codes.upper():
+            texts[_CURRENCY] = [code.upper() for code in texts[_CURRENCY]]
         flat = [""] * (len(numbers) * len(texts) + 1)
         for field, column in enumerate(texts):
             flat[field : -1 : len(texts)] = column

@@ -17,6 +17,7 @@ def seconds(times: pl.Series) -> np.ndarray:
 def transactions_of(frame: pl.DataFrame, settings: Settings) -> Transactions:
     attributes = [f"attributes.{name}" for name in settings.attribute_kinds]
     numbers = np.full((frame.height, len(attributes)), np.nan)
+    frame = frame.with_columns(pl.col("currency").str.to_uppercase())
     texts = [frame[field] for field in TEXT_FIELDS]
     for j, column in enumerate(map(frame.get_column, attributes)):
         if column.dtype != pl.String:

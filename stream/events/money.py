@@ -12,7 +12,7 @@ MINOR_UNITS = dict.fromkeys(_WHOLE.split(), 1) | dict.fromkeys(_THOUSANDTHS.spli
 
 
 def unit_of(currency: str) -> float:
-    return float(category_of(keys_of([currency])[0]))
+    return float(category_of(keys_of([currency.upper()])[0]))
 
 
 class Money:
@@ -20,7 +20,7 @@ class Money:
 
     def __init__(self, settings: Settings) -> None:
         self._minor_units = _by_unit(MINOR_UNITS) if settings.minor_units else None
-        self._base = unit_of(settings.currency.upper()) if settings.currency else 0.0
+        self._base = unit_of(settings.currency) if settings.currency else 0.0
         self._rates = _by_unit(
             {settings.currency: 1, **settings.rates} if settings.currency else {}
         )
@@ -40,4 +40,4 @@ class Money:
 
 
 def _by_unit(table: dict) -> dict[float, float]:
-    return {unit_of(spell(code)): table[code] for code in table for spell in (str.upper, str.lower)}
+    return {unit_of(code): table[code] for code in table}

@@ -5,6 +5,8 @@ import time
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 
+import polars as pl
+
 from stream.offline.simulator import Scenario, traffic
 from stream.runtime.feed import Feed
 from stream.runtime.sender import Sender
@@ -29,7 +31,7 @@ async def play(scenario: Scenario, settings: Settings, seconds_a_day: float) -> 
             if scenario.start + timedelta(day + 1) > datetime.now(UTC):
                 return
             for part in frame.iter_slices(frame.height // _SLICES + 1):
-                await feed.send(part)
+                await feed.send(part.with_columns(currency=pl.lit("CHF")))
                 yield day
                 due = max(due + seconds_a_day / _SLICES, time.monotonic())
                 await asyncio.sleep(due - time.monotonic())
