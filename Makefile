@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test faults faults-replicated lint
 
 install: .venv/kafka.installed
 
@@ -11,11 +11,20 @@ demo: .venv/kafka.installed
 test: .venv/dev.installed
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
+faults: .venv/dev.installed
+	$(BIN)/python -m tests.faults --faults 100 --transactions 5000000 $(ARGS)
+
+faults-replicated: .venv/dev.installed
+	$(BIN)/python -m tests.faults --faults 40 --transactions 2000000 --brokers 3 $(ARGS)
+
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+generate: .venv/dev.installed
+	$(BIN)/python -m scripts.generate
 
 .venv/kafka.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
