@@ -255,9 +255,8 @@ class _BatchConsumer(driver.Consumer):
         """Read the table's changelog and no input, which Faust resumes before it is positioned."""
         consumer = self.app.stage.consumer
         consumer.pause(*inputs)
-        if not (
-            changelogs := (consumer.assignment() - set(inputs)) & self._get_active_partitions()
-        ):
+        active = self._get_active_partitions()  # Faust's own type, which aiokafka refuses.
+        if not (changelogs := [p for p in consumer.assignment() - set(inputs) if p in active]):
             return await asyncio.sleep(0.02)
         consumer.resume(*changelogs)
         if records := await consumer.getmany(*changelogs, timeout_ms=50):
