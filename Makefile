@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test faults faults-replicated lint
+.PHONY: install demo test faults faults-replicated lint generate
 
 install: .venv/kafka.installed
 
