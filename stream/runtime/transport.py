@@ -96,7 +96,8 @@ class StageApp(faust.App):
     def table_of_bytes(self, topic: str) -> MutableMapping[bytes, bytes]:
         """A Faust table that is recovered from `topic`. Whoever changes it writes the topic too."""
         raw: dict[str, Any] = {"key_type": bytes, "value_type": bytes}
-        changelog = self.topic(topic, acks=False, allow_empty=True, **raw)
+        codecs: dict[str, Any] = {"key_serializer": "raw", "value_serializer": "raw"}
+        changelog = self.topic(topic, acks=False, allow_empty=True, **raw, **codecs)
         return self.Table(topic, changelog_topic=changelog, **raw).data
 
     def on_rebalance_start(self) -> None:
