@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test faults faults-replicated lint generate
+.PHONY: install demo test faults faults-replicated benchmark lint generate
 
 install: .venv/kafka.installed
 
@@ -16,6 +16,9 @@ faults: .venv/dev.installed
 
 faults-replicated: .venv/dev.installed
 	$(BIN)/python -m tests.faults --faults 40 --transactions 2000000 --brokers 3 $(ARGS)
+
+benchmark: .venv/dev.installed
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

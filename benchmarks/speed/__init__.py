@@ -1,0 +1,1 @@
+"""How fast the pipeline is, on a real Kafka and beside other engines."""

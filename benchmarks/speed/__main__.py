@@ -1,0 +1,83 @@
+"""`python -m benchmarks.speed [PART ...]`."""
+
+import json
+import os
+import sys
+import tempfile
+import time
+import traceback
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from benchmarks.speed.chart import bar_chart
+from benchmarks.speed.clients import clients
+from benchmarks.speed.commands import commands
+from benchmarks.speed.deployment import Bench
+from benchmarks.speed.drain import OURS, RATE, ours
+from benchmarks.speed.figures import hardware
+from benchmarks.speed.fits import fits
+from benchmarks.speed.labels import labels
+from benchmarks.speed.latency import latency
+from benchmarks.speed.learner import learner
+from benchmarks.speed.peers import peers, rates_of
+from benchmarks.speed.soak import soak
+from benchmarks.speed.startup import startup
+from benchmarks.speed.stress import stress
+from stream.cli.broker import Broker, free_port
+
+USUAL = (peers, latency, labels, clients, learner, fits, startup, stress, commands)
+PARTS = {part.__name__: part for part in (*USUAL, ours, soak)}
+_LISTING = "\b\n" + "\n".join(f"{name:<10}{part.__doc__}" for name, part in PARTS.items())
+_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+_POSITIVE = click.FloatRange(0, min_open=True)
+
+
+@click.command(epilog=_LISTING, context_settings={"show_default": True})
+@click.argument("names", nargs=-1, type=click.Choice(list(PARTS)), metavar="[PART]...")
+@click.option("--runs", type=click.IntRange(1), default=3, help="Runs behind each median.")
+@click.option("--scale", type=_POSITIVE, default=1.0, help="Multiplies every size.")
+@click.option("--minutes", type=_POSITIVE, default=20.0, help="The length of `soak`.")
+@click.option("--json", "json_file", type=_FILE, help="Keep every run's figures here.")
+@click.option("--chart", type=_FILE, help="Draw `peers` in this SVG file.")
+@click.option("--profile", type=_FILE, help="Record `ours` with py-spy: .svg, or folded stacks.")
+@click.option(
+    "--peer-python",
+    default=os.path.realpath(sys.executable),
+    show_default="this one",
+    help="The other engines' Python. Bytewax needs 3.12 or earlier.",
+)
+def main(names: tuple[str, ...], json_file: Path | None, chart: Path | None, **how: Any) -> None:
+    """Measure on a local Kafka, and print Markdown. By default, all parts but `ours` and `soak`."""
+    parts = [PARTS[name] for name in names] or USUAL
+    for option, given, needed in (("--chart", chart, peers), ("--profile", how["profile"], ours)):
+        if given and needed not in parts:
+            raise click.UsageError(f"{option} needs the part `{needed.__name__}`")
+    kept, failed = {"hardware": hardware(), "scale": how["scale"], "tables": []}, []
+    click.echo(f"{hardware()}. Scale {how['scale']:g}; median (least–most) of {how['runs']}.\n")
+    with (
+        tempfile.TemporaryDirectory(prefix="fraud-stream-speed-") as folder,
+        Broker(Path(folder, "kafka"), free_port(), {"log.segment.delete.delay.ms": "0"}) as broker,
+    ):
+        for part in parts:
+            began = time.monotonic()
+            try:
+                for table in part(Bench(broker.address, Path(folder), **how)):
+                    click.echo(table.markdown())
+                    kept["tables"].append({"part": part.__name__, **asdict(table)})
+                    if json_file:
+                        json_file.write_text(json.dumps(kept, indent=1))
+                    if chart and part is peers:
+                        chart.write_text(bar_chart(RATE, rates_of(table), OURS))
+            except Exception:  # One part's failure should not cost the others their run.
+                traceback.print_exc()
+                failed.append(part.__name__)
+            click.echo(f"{part.__name__} took {time.monotonic() - began:.0f} s\n", err=True)
+    if failed:
+        raise click.ClickException(f"these parts FAILED: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""A cached virtual environment for each other engine."""
+
+import hashlib
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.speed.workload import CACHE
+
+REQUIREMENTS = {
+    "bytewax": ("bytewax==0.21.1", "confluent-kafka"),
+    "faust": ("faust-streaming==0.15.3", "aiokafka==0.14.0", "uvloop"),
+    "quix": ("quixstreams==3.28.1",),
+}
+_KERNEL = ("cramjam", "msgspec", "numba", "numpy", "scipy")  # In the versions that we run.
+
+
+def python_of(engine: str, base: str) -> Path:
+    """The engine's interpreter, whose environment is made from `base` on first use."""
+    wanted = [*REQUIREMENTS[engine], *(f"{name}=={version(name)}" for name in _KERNEL)]
+    folder = CACHE / f"{engine}-{hashlib.sha256(str([base, *wanted]).encode()).hexdigest()[:12]}"
+    python, installed = folder / "bin/python", folder / "installed"
+    if not installed.exists():
+        print(f"Installing {wanted[0]} in {folder}", file=sys.stderr)
+        subprocess.run([base, "-m", "venv", "--clear", folder], check=True)
+        pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+        subprocess.run([*pip, *wanted], check=True, stdout=sys.stderr)
+        installed.touch()
+    return python

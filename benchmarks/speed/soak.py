@@ -1,0 +1,56 @@
+"""A long steady run, to see whether memory levels off once the archive starts to expire."""
+
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+import polars as pl
+
+from benchmarks.speed.deployment import PATIENCE, Bench
+from benchmarks.speed.figures import Table
+from benchmarks.speed.processes import resident_mb
+from benchmarks.speed.workload import SETTINGS, START, label_messages_of, messages_of
+from stream.offline.simulator import Scenario, traffic
+from stream.settings import DAY
+
+RATE, CLIENTS = 5_000, 10_000
+DAYS = int(5 * SETTINGS.retention / DAY)  # So that expiry can begin within the first quarter.
+
+
+def soak(bench: Bench) -> Iterator[Table]:
+    """Resident memory by quarter, over `--minutes` of steady traffic and labels."""
+    seconds, rate = 60 * bench.minutes, bench.scaled(RATE)
+    table = Table(
+        f"{bench.minutes:g} minutes at {rate:,} a second",
+        f"{CLIENTS:,} clients over {DAYS} days of event time, sampled daily. The archive expires "
+        "by whole segments, so it stays level only in a run of several million transactions.",
+    )
+    scenario = Scenario(clients=CLIENTS, daily_rate=rate * seconds / DAYS / CLIENTS, start=START)
+    with bench.deployment() as deployment:
+        scorer, learner = deployment.start("scorer"), deployment.start("learner")
+        scorer.ready(PATIENCE), learner.ready(PATIENCE)
+        began, unreported = time.monotonic(), pl.DataFrame()
+        for day, frame in enumerate(islice(traffic(scenario), DAYS)):
+            unreported = pl.concat(
+                [unreported, frame.filter("fraud")], how="diagonal", rechunk=True
+            )
+            due = pl.col("label_timestamp").dt.epoch("s") < START.timestamp() + (day + 1) * DAY
+            labels, unreported = unreported.filter(due), unreported.remove(due)
+            for kind, messages in (
+                ("transactions", messages_of(frame)),
+                ("labels", label_messages_of(labels)),
+            ):
+                for row in messages.iter_rows():
+                    deployment.producer.produce(deployment.topic(kind), *row)
+            deployment.producer.flush(PATIENCE)
+            time.sleep(max(began + (day + 1) * seconds / DAYS - time.monotonic(), 0))
+            deployment.check()
+            figures = {
+                "Scorer, MB": resident_mb(scorer.process),
+                "Learner, MB": resident_mb(learner.process),
+                "Scored": deployment.count("scores"),
+                "Archived": learner.metric("archived_transactions"),
+                "Learner's lag, records": deployment.unlearned("features", "labels"),
+            }
+            table.add(f"Quarter {4 * day // DAYS + 1}", figures)
+    yield table
