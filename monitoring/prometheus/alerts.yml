@@ -1,0 +1,129 @@
+# A job is one deployment. The thresholds are starting points: tune them to your traffic.
+groups:
+  - name: fraud-stream-pipeline
+    rules:
+      - alert: FraudStreamStageDown
+        expr: |
+          max by (job, stage) (fraud_stream_ready) == 0
+          or absent(fraud_stream_ready{stage="scorer"})
+          or absent(fraud_stream_ready{stage="learner"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No {{ $labels.stage }} is ready."
+          runbook: docs/runbook.md#fraudstreamstagedown
+
+      - alert: FraudStreamScorerStalled
+        # One worker sits on a backlog, or all of them score nothing of what intake reads.
+        expr: |
+          (
+            sum by (job, instance) (rate(fraud_stream_transactions_total[5m])) == 0
+            and sum by (job, instance) (fraud_stream_lag_records{stage="scorer"}) > 0
+          ) or (
+            sum by (job) (rate(fraud_stream_transactions_total[5m])) == 0
+            and sum by (job) (rate(fraud_stream_records_total{stage="intake"}[5m])) > 0
+          )
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Transactions are waiting and none is being scored.
+          runbook: docs/runbook.md#fraudstreamscorerstalled
+
+      - alert: FraudStreamLagging
+        expr: sum by (job, stage) (fraud_stream_lag_records) > 10000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.stage }} is {{ $value | humanize }} records behind."
+          runbook: docs/runbook.md#fraudstreamlagging
+
+      - alert: FraudStreamScoresLate
+        expr: |
+          histogram_quantile(0.99, sum by (job, le) (rate(fraud_stream_latency_seconds_bucket[5m]))) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The slowest 1% of batches take {{ $value | humanizeDuration }} to be scored."
+          runbook: docs/runbook.md#fraudstreamscoreslate
+
+      - alert: FraudStreamDeadLetters
+        expr: |
+          sum by (job, stage) (increase(fraud_stream_dead_letters_total[15m]))
+            / sum by (job, stage) (increase(fraud_stream_records_total[15m])) > 0.01
+          and sum by (job, stage) (increase(fraud_stream_dead_letters_total[15m])) >= 10
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.stage }} refuses {{ $value | humanizePercentage }} of its records."
+          runbook: docs/runbook.md#fraudstreamdeadletters
+
+      - alert: FraudStreamClientsForgotten
+        expr: sum by (job) (increase(fraud_stream_clients_forgotten_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A shard is full and is dropping clients early.
+          runbook: docs/runbook.md#fraudstreamclientsforgotten
+
+  - name: fraud-stream-model
+    rules:
+      - alert: FraudStreamFieldMissing
+        # Against the field's own past, since many deployments never send some fields.
+        expr: |
+          max by (job, field) (fraud_stream_missing_ratio)
+            - avg by (job, field) (avg_over_time(fraud_stream_missing_ratio[1d] offset 1h)) > 0.3
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.field }} is missing far more often than over the past day."
+          runbook: docs/runbook.md#fraudstreamfieldmissing
+
+      - alert: FraudStreamLabelsSilent
+        # The second line spares a deployment that is younger than three days.
+        expr: |
+          sum by (job) (increase(fraud_stream_labels_total{outcome!="repeated"}[3d])) == 0
+          and sum by (job) (increase(fraud_stream_transactions_total[1d] offset 3d)) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No new label has arrived for three days.
+          runbook: docs/runbook.md#fraudstreamlabelssilent
+
+      - alert: FraudStreamModelStale
+        expr: max by (job) (fraud_stream_model_age_seconds) > 30 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The deciding model is {{ $value | humanizeDuration }} old."
+          runbook: docs/runbook.md#fraudstreammodelstale
+
+      - alert: FraudStreamStillOnPrior
+        expr: |
+          max by (job) (fraud_stream_model_info{model="prior"})
+          and max by (job) (fraud_stream_model_info{model="prior"} offset 7d)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: After a week, the label-free prior is still deciding.
+          runbook: docs/runbook.md#fraudstreamstillonprior
+
+      - alert: FraudStreamAlertRateJump
+        # As a share of transactions, so that a busy day is not a jump.
+        expr: |
+          sum by (job) (rate(fraud_stream_alerts_total[30m]))
+            / sum by (job) (rate(fraud_stream_transactions_total[30m]))
+          > 3 * sum by (job) (rate(fraud_stream_alerts_total[1d] offset 1h))
+            / sum by (job) (rate(fraud_stream_transactions_total[1d] offset 1h))
+          and sum by (job) (increase(fraud_stream_alerts_total[30m])) >= 20
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of transactions raise an alert, over three times the usual share."
+          runbook: docs/runbook.md#fraudstreamalertratejump
+
+      - alert: FraudStreamDrift
+        expr: max by (job) (fraud_stream_drift_index{feature="fraud_probability"}) > 0.25
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: 'Scores have drifted since the model was made (index {{ $value | printf "%.2f" }}).'
+          runbook: docs/runbook.md#fraudstreamdrift

@@ -1,0 +1,37 @@
+"""Write the dashboards, the schemas, and the generated blocks of the docs."""
+
+import json
+import re
+from pathlib import Path
+
+import yaml
+
+from scripts import dashboards, references, schemas
+
+ROOT = Path(__file__).parent.parent
+_BLOCK = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.S)
+
+
+def generated() -> dict[Path, str]:
+    """What each file should hold."""
+    documents = {
+        **{f"schemas/{name}.json": schema for name, schema in schemas.json_schemas().items()},
+        **{f"monitoring/grafana/dashboards/{n}.json": d for n, d in dashboards.build().items()},
+    }
+    files = {ROOT / path: json.dumps(value, indent=2) + "\n" for path, value in documents.items()}
+    files[ROOT / "schemas/asyncapi.yaml"] = yaml.safe_dump(schemas.asyncapi(), sort_keys=False)
+    for page in sorted(ROOT.glob("docs/*.md")):
+        if _BLOCK.search(text := page.read_text("utf-8")):
+            files[page] = _BLOCK.sub(lambda found: found[1] + _block(found[2]) + found[3], text)
+    return files
+
+
+def _block(name: str) -> str:
+    if name.endswith(".py"):
+        return f"```python\n{(ROOT / name).read_text('utf-8')}```\n"
+    return references.TABLES[name]()
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        path.write_text(text, "utf-8")

@@ -1,0 +1,93 @@
+"""The docs' tables of settings, metrics, features and topics."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from prometheus_client.metrics import MetricWrapperBase
+
+from stream.cli.options import flag_of
+from stream.runtime import metrics
+from stream.runtime.topics import Topics
+from stream.scoring.features import FEATURES
+from stream.settings import Duration, Settings, describe_settings
+
+
+def name_of(metric: MetricWrapperBase) -> str:
+    """As Prometheus sees it."""
+    (family,) = metric.describe()
+    return family.name + ("_total" if family.type == "counter" else "")
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [heads, ["---"] * len(heads), *rows]
+    return "".join(f"| {' | '.join(c.replace('|', '&#124;') for c in line)} |\n" for line in lines)
+
+
+def _code(values: Iterable[object]) -> str:
+    return ", ".join(f"`{value!s}`" for value in values)
+
+
+def _settings() -> str:
+    defaults, groups = Settings(), defaultdict(list)
+    for name, about in describe_settings():
+        default = getattr(defaults, name)
+        if isinstance(default, bool):
+            default = str(default).lower()
+        shown = "" if default in (None, (), {}) else _code([default])
+        meaning = about.extra_json_schema["description"] + _allowed(about.type)
+        groups[about.extra["group"]].append((_code([name]), _code([flag_of(name)]), shown, meaning))
+    heads = ("Setting", "Flag", "Default", "Meaning")
+    return "\n".join(f"## {name.title()}\n\n{_table(heads, rows)}" for name, rows in groups.items())
+
+
+def _allowed(declared: Any) -> str:
+    kind = getattr(declared, "types", [declared])[0]
+    if values := getattr(kind, "values", ()):
+        return f" One of {_code(values)}."
+    signs = {"gt": ">", "ge": "≥", "le": "≤"}
+    limits = {sign: getattr(kind, bound, None) for bound, sign in signs.items()}
+    stated = [f"{sign} {limit:,}" for sign, limit in limits.items() if limit is not None]
+    return f" ({', '.join(stated)})" if stated else ""
+
+
+def _metrics() -> str:
+    rows = []
+    for metric in vars(metrics).values():
+        if isinstance(metric, MetricWrapperBase):
+            (family,) = metric.describe()
+            labels = (label for label in metric._labelnames if label != "stage")
+            name = name_of(metric).removeprefix(metrics.PREFIX)
+            rows.append((_code([name]), family.type, _code(labels), family.documentation))
+    return _table(("Metric", "Type", "Labels", "Meaning"), rows)
+
+
+def _features() -> str:
+    class Blank:
+        def __format__(self, layout: str) -> str:
+            return "*x*%" if layout.endswith("%") else "*x*"
+
+    rows = (
+        (
+            _code([feature.name]),
+            feature.sentence.format(Blank(), span="*a time*"),
+            feature.otherwise,
+            ", ".join(feature.readers),
+            "yes" if feature.direction > 0 else "",
+        )
+        for feature in FEATURES
+    )
+    return _table(("Feature", "Reason", "If zero or missing", "Read by", "Rising"), rows)
+
+
+def _topics() -> str:
+    settings, rows = Settings(), []
+    for topic in Topics(settings).plan():
+        count = "`shards`" if topic.partitions == settings.shards else str(topic.partitions)
+        policy = "compact" if topic.compacted else "delete" if topic.retention else "any"
+        least = str(Duration(topic.retention)) if topic.retention else ""
+        rows.append((_code([topic.name]), count + (", exactly" * topic.exact), policy, least))
+    return _table(("Topic", "Partitions", "`cleanup.policy`", "Least retention"), rows)
+
+
+TABLES = {"settings": _settings, "metrics": _metrics, "features": _features, "topics": _topics}
