@@ -1,0 +1,17 @@
+# Your deployment. Set the image and the brokers, and choose components. See docs/operations.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [base]
+components: []
+#  - components/sasl          logs in to Kafka over TLS
+#  - components/pod-monitor   needs the Prometheus Operator
+#  - components/keda          needs KEDA
+images:
+  - name: fraud-stream
+    newName: fraud-stream # Where you pushed it.
+    newTag: 0.1.0
+configMapGenerator:
+  - name: fraud-stream
+    behavior: merge
+    literals:
+      - FRAUD_STREAM_BROKERS=kafka:9092
