@@ -6,13 +6,14 @@ fails if a new release moves one.
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import count, repeat, takewhile
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 from aiokafka.consumer.fetcher import FetchResult
-from aiokafka.errors import CorruptRecordException
+from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.structs import OffsetAndMetadata
 
 
@@ -61,8 +62,24 @@ class BatchingConsumer(AIOKafkaConsumer):
     async def marks(
         self, partitions: Sequence[TopicPartition]
     ) -> dict[TopicPartition, OffsetAndMetadata]:
-        """Committed offsets with their metadata, which `committed` leaves out."""
-        return await self._coordinator.fetch_committed_offsets(partitions)
+        """Committed offsets with their metadata, which `committed` leaves out.
+
+        aiokafka also ignores an error for the whole request, so a coordinator that has moved or is
+        still loading would seem to hold no offsets, and we would read everything again.
+        """
+        coordinator, numbers = self._coordinator, defaultdict(list)
+        for partition in partitions:
+            numbers[partition.topic].append(partition.partition)
+        request = OffsetFetchRequest(coordinator.group_id, list(numbers.items()))
+        while True:
+            await coordinator.ensure_coordinator_known()
+            try:
+                return _marks_in(await coordinator._send_req(request), coordinator.group_id)
+            except errors.KafkaError as error:
+                if not error.retriable:
+                    raise
+                coordinator.coordinator_dead()
+                await asyncio.sleep(0.1)
 
     async def leave(self) -> None:
         """Leave the group, so that the others need not wait for our session to run out."""
@@ -91,6 +108,19 @@ class BatchingConsumer(AIOKafkaConsumer):
         return woken
 
 
+def _marks_in(response: Any, group: str) -> dict[TopicPartition, OffsetAndMetadata]:
+    if response.error_code:
+        raise errors.for_code(response.error_code)(group)
+    marks = {}
+    for topic, partitions in response.topics:
+        for number, offset, metadata, code in partitions:
+            if code not in (0, errors.UnknownTopicOrPartitionError.errno):
+                raise errors.for_code(code)(topic)
+            if offset >= 0:
+                marks[TopicPartition(topic, number)] = OffsetAndMetadata(offset, metadata)
+    return marks
+
+
 def _as_one(fetched: Any) -> Iterator[tuple[list[Any], int]]:
     """Yields once: all the records, and the offset after them."""
     if fetched._aborted_transactions:
@@ -100,7 +130,7 @@ def _as_one(fetched: Any) -> Iterator[tuple[list[Any], int]]:
     while fetched._records.has_next():
         batch, start = fetched._records.next_batch(), fetched.next_fetch_offset
         if not batch.validate_crc():
-            raise CorruptRecordException(f"Invalid CRC - {fetched._tp}")
+            raise errors.CorruptRecordException(f"Invalid CRC - {fetched._tp}")
         if not batch.is_control_batch:
             records += (
                 batch if batch.base_offset >= start else (r for r in batch if r.offset >= start)
