@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from stream.events.records import (
     Pin,
     Refit,
     Scored,
+    Verdict,
 )
 from stream.events.values import Refusal
 from stream.learning.clock import Clock
@@ -38,6 +40,7 @@ from stream.runtime.learner_gauges import measure
 from stream.runtime.registry import key_of
 from stream.runtime.sender import Sender
 from stream.runtime.stage import Fetched, Stage, arrival_times
+from stream.scoring.model import load_model
 from stream.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -167,18 +170,17 @@ class Learning(Stage):
     def _add_labels(
         self, partition: TopicPartition, records: list[Any]
     ) -> tuple[list[DeadLetter], Counter]:
-        def letter(record: Any, refusal: Refusal = _UNMATCHED) -> DeadLetter:
-            return dead_letter(refusal, *partition, record.offset, record.value)
+        def letter(among: list[Any], row: int, refusal: Refusal = _UNMATCHED) -> DeadLetter:
+            (topic, number), record = partition, among[row]
+            return dead_letter(refusal, topic, number, record.offset, record.value)
 
         letters, news = [], Counter[str]()
         for _, run, decoder in self._formats.runs(records) if records else ():
             labels, refused = decoder.decode([record.value for record in run], arrival_times(run))
-            letters += [letter(run[row], refusal) for row, refusal in sorted(refused.items())]
+            letters += [letter(run, row, refusal) for row, refusal in sorted(refused.items())]
             good = [record for row, record in enumerate(run) if row not in refused]
             labels = np.delete(labels, list(refused))
-            news += self._learner.add_labels(
-                labels, time.time(), lambda row, good=good: letter(good[row])
-            )
+            news += self._learner.add_labels(labels, time.time(), partial(letter, good))
             self._clock.hear(partition, labels["time"])
         return letters, news
 
@@ -203,17 +205,15 @@ class Learning(Stage):
         behind = [
             p for p in self._next if p.topic != self.topics.models and self.consumer.backlog(p)
         ]
-        risks = await asyncio.to_thread(learner.advance, self._clock.now(behind, wall_time))
+        # A rebuilt learner's clock must not start before what its predecessor had reached.
+        now = max(self._clock.now(behind, wall_time), load_model(learner.decisions.champion).as_of)
+        risks = await asyncio.to_thread(learner.advance, now)
         await self.sender.send(self.topics.risk, 0, [pack(risk, compress=True) for risk in risks])
         metrics.RISK_UPDATES.labels(self.name).inc(sum(risk.rows.size for risk in risks))
 
         if self._refit and self._refit.done():
-            refit, self._refit = learner.conclude(*self._refit.result()), None
-            await self.sender.send_one(self.topics.models, key_of(refit), pack(refit))
-            verdict = "promoted" if refit.model else "rejected"
-            metrics.REFITS.labels(self.name, verdict).inc()
-            log.info("Challenger %s %s: %s", refit.verdict.model, verdict, refit.verdict.reason)
-            self._unsaved = True
+            finished, self._refit = self._refit.result(), None
+            await self._conclude(*finished)
         if not self._refit and (job := await asyncio.to_thread(learner.refit_if_due)):
             self._refit = asyncio.create_task(asyncio.to_thread(self._run, job))
 
@@ -225,6 +225,17 @@ class Learning(Stage):
             await self.refuse(letters)
             cost = await asyncio.to_thread(measure, learner, self.name)
             self._measure_at = wall_time + max(1.0, 50 * cost)
+
+    async def _conclude(self, verdict: Verdict, model: bytes | None) -> None:
+        if verdict.champion != load_model(self._learner.decisions.champion).name:
+            log.info("Challenger %s dropped: another learner has promoted since", verdict.model)
+            return
+        refit = self._learner.conclude(verdict, model)
+        await self.sender.send_one(self.topics.models, key_of(refit), pack(refit))
+        outcome = "promoted" if model else "rejected"
+        metrics.REFITS.labels(self.name, outcome).inc()
+        log.info("Challenger %s %s: %s", verdict.model, outcome, verdict.reason)
+        self._unsaved = True
 
     def _run(self, job: RefitJob) -> Any:
         with metrics.REFIT_TIME.labels(self.name).time():
