@@ -140,18 +140,25 @@ class Worker:
         self._tasks[-1].add_done_callback(check)
 
 
-class _Once(logging.Filter):
-    """While a broker is away, the libraries repeat themselves ten times a second."""
+class _Libraries(logging.Filter):
+    """Their errors are faults that they retry, and repeat ten times a second meanwhile. One that
+    they give up on reaches `Worker.fail`."""
+
+    # A new cluster's first moment, and a new topic's.
+    _EXPECTED = ("GroupCoordinatorNotAvailable", "NotLeaderForPartition")
 
     def __init__(self) -> None:
         super().__init__()
         self._said_at: dict[tuple[str, int], float] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if "GroupCoordinatorNotAvailable" in record.getMessage():  # A new cluster's first moment.
+        if record.name.startswith("stream"):
+            return True
+        if any(name in record.getMessage() for name in self._EXPECTED):
             return False
+        record.levelname = "WARNING"
         where, now = (record.pathname, record.lineno), time.monotonic()
-        if record.name.startswith("stream") or now - self._said_at.get(where, -60) > 30:
+        if now - self._said_at.get(where, -60) > 30:
             self._said_at[where] = now
             return True
         return False
@@ -159,7 +166,7 @@ class _Once(logging.Filter):
 
 def _set_up_logging(role: str) -> None:
     handler = logging.StreamHandler()
-    handler.addFilter(_Once())
+    handler.addFilter(_Libraries())
     logging.basicConfig(
         level=logging.ERROR,
         format=f"%(asctime)s {role} %(levelname)s %(message)s",
