@@ -57,6 +57,5 @@ def bootstrap(file: Path, settings: Settings) -> None:
         clients = sum(scorer.clients.size for scorer in replay.scorers)
         return f"{clients:,} clients and the model {replay.learner.decisions.model.name}"
 
-    click.echo(
-        f"Deployment {settings.name!r} starts with {on_kafka(settings, job)}. Next: fraud-stream run"
-    )
+    seeded = on_kafka(settings, job)
+    click.echo(f"Deployment {settings.name!r} starts with {seeded}. Next: fraud-stream run")

@@ -25,8 +25,10 @@ def explain(settings: Settings, transaction_id: str, as_json: bool) -> None:
         decision += ", since alerts_per_day kept larger expected losses"
     merchant = f" at merchant {found.merchant_id}" if found.merchant_id else ""
     lines = [
-        f"Transaction {found.transaction_id} by client {found.client_id}{merchant}, {when(found.timestamp.timestamp())}",
-        f"Fraud probability {found.fraud_probability:.2%} against a threshold of {found.threshold:.2%}: {decision}",
+        f"Transaction {found.transaction_id} by client {found.client_id}{merchant}, "
+        + when(found.timestamp.timestamp()),
+        f"Fraud probability {found.fraud_probability:.2%} "
+        f"against a threshold of {found.threshold:.2%}: {decision}",
         f"Model {found.model}; intensity probability {found.intensity_probability:.3%}",
         "",
         "Reasons, in log odds",

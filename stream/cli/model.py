@@ -25,13 +25,9 @@ def list_models(settings: Settings) -> None:
     registry = _read(settings)
     deciding = registry.decisions.model.name
     for verdict in (refit.verdict for refit in registry.refits):
-        mark, outcome = (
-            "*" if verdict.model == deciding else " ",
-            "promoted" if verdict.promoted else "rejected",
-        )
-        click.echo(
-            f"{mark} {verdict.model or '(none)':<18} {when(verdict.as_of)}  {outcome}: {verdict.reason}"
-        )
+        mark, name = "*" if verdict.model == deciding else " ", verdict.model or "(none)"
+        outcome = "promoted" if verdict.promoted else "rejected"
+        click.echo(f"{mark} {name:<18} {when(verdict.as_of)}  {outcome}: {verdict.reason}")
     click.echo(_deciding(registry))
 
 
@@ -106,5 +102,5 @@ def _read(settings: Settings) -> "Registry":
 def _deciding(registry: "Registry") -> str:
     deciding = registry.decisions.model
     if not deciding.id:
-        return "Deciding: the prior. No model has been promoted yet; the first needs 20 confirmed frauds."
+        return "Deciding: the prior. A first model needs 20 confirmed frauds."
     return f"Deciding: {deciding.name}{', pinned' if registry.decisions.pinned else ''}."

@@ -24,14 +24,14 @@ class Feed:
         settings, topic = self._settings, self._settings.transactions_topic
         rows = transactions_of(frame, settings).rows
         fields = [field for field in OPTIONAL_FIELDS if frame[field].null_count() < frame.height]
-        attributes = {name: f"attributes.{name}" for name in settings.attribute_kinds}
+        attributes = [frame[f"attributes.{name}"].alias(name) for name in settings.attribute_kinds]
         message = pl.struct(
             "transaction_id",
             "client_id",
             pl.col("timestamp").dt.strftime(_ISO),
             pl.Series("amount", np.ascontiguousarray(rows["amount"])),
             *fields,
-            *([pl.struct(**attributes).alias("attributes")] if attributes else []),
+            *([pl.struct(attributes).alias("attributes")] if attributes else []),
         )
         lanes = shard_of(rows["client"], await self._sender.partitions(topic))
         messages = frame.select(value=message.struct.json_encode(), key="client_id").cast(pl.Binary)

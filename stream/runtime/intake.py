@@ -71,14 +71,15 @@ class Intake(Stage):
                 offset, source = await self._start_of(partition, ends[partition]), ""
             if offset < firsts[partition] and partition in self._numbers:
                 raise ClusterError(
-                    f"retention removed records {offset} to {firsts[partition] - 1} of {partition.topic!r}, "
-                    f"partition {partition.partition}, before they were scored; to go on without "
-                    f"them, reset the offsets of group {self.settings.name}-intake"
+                    f"retention removed records {offset} to {firsts[partition] - 1} of "
+                    f"{partition.topic!r}, partition {partition.partition}, before they were "
+                    f"scored; to go on without them, reset the "
+                    f"offsets of group {self.settings.name}-intake"
                 )
             self._next[partition] = max(offset, firsts[partition])
             self._sources[partition] = source or uuid.uuid4().hex[:12]
         self._committed = self._next.copy()
-        # A new name must be safe before any row carries it. This fails only if we are being revoked.
+        # A new name must be safe before any row carries it. This fails only in a rebalance.
         return self._next.copy() if await self._commit(self._next) else {}
 
     def wants(self, partition: TopicPartition) -> bool:
@@ -139,8 +140,8 @@ class Intake(Stage):
             batch.rows["offset"] = list(map(attrgetter("offset"), part))
             batch.rows["source"], batch.rows["arrival"] = sources[rows], arrivals
             for row, refusal in sorted(refused.items()):
-                where = partitions[batch.rows["source"][row]]
-                letters.append(dead_letter(refusal, *where, part[row].offset, part[row].value))
+                (topic, number), record = partitions[batch.rows["source"][row]], part[row]
+                letters.append(dead_letter(refusal, topic, number, record.offset, record.value))
             if refused:
                 batch = batch.take(np.delete(np.arange(len(batch)), list(refused)))
             self._merge.add(batch)

@@ -37,7 +37,7 @@ class Seeding:
         await self._sender.settle()
 
     async def add(self, scored: Scored, labels: np.ndarray) -> None:
-        """The labels follow their transactions in the same partition, so they never have to wait."""
+        """Labels follow their transactions in the same partition, so they never wait."""
         own = labels[np.isin(labels["transaction"], scored.rows["transaction"])]
         records = [
             *pieces(scored),

@@ -61,7 +61,7 @@ class Sender:
         keys: Sequence[bytes] | None = None,
         headers: list[tuple[str, bytes]] | None = None,
     ) -> None:
-        """Queue records for partition `lane`, modulo their number. Blocks while the queue is full."""
+        """Queue records for partition `lane`, modulo their number. Blocks if the queue is full."""
         done, partition = 0, lane % await self.partitions(topic)
         while done < len(values):
             batch = self._producer.create_batch()
@@ -84,9 +84,7 @@ class Sender:
 
     async def _queue(self, batch: object, topic: str, partition: int) -> asyncio.Future:
         while not self._failure:
-            with contextlib.suppress(
-                KafkaTimeoutError
-            ):  # Nothing was queued, so trying again is safe.
+            with contextlib.suppress(KafkaTimeoutError):  # Nothing was queued, so try again.
                 return await self._producer.send_batch(batch, topic, partition=partition)
         raise self._failure
 

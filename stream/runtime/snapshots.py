@@ -32,7 +32,7 @@ class Snapshots:
         return None
 
     async def write(self, shard: int, offset: int, packed: bytes, previous: int = -1) -> None:
-        """Then retire the older ones but `previous`, which stands in if this one is ever damaged."""
+        """Then retire the older ones but `previous`, which stands in if this one is damaged."""
         checksum = zlib.crc32(packed)
         for number, start in enumerate(range(0, len(packed), _CHUNK_BYTES)):
             key = json.dumps([shard, offset, checksum, number]).encode()

@@ -52,7 +52,7 @@ class StageApp(faust.App):
 
     logger = _FAUST_LOG
 
-    class BootStrategy(faust.App.BootStrategy):
+    class BootStrategy(faust.app.BootStrategy):
         enable_kafka_producer = False  # Faust's only logs a write that Kafka refuses.
 
     def __init__(self, stage: Stage, on_failure: Callable[[BaseException], None]) -> None:
@@ -160,8 +160,8 @@ class _InlineThread(driver.AIOKafkaConsumerThread):
     async def maybe_start(self) -> bool:
         return await Service.maybe_start(self)
 
-    async def call_thread(self, function: Callable, *arguments: Any, **keywords: Any) -> Any:
-        return await maybe_async(function(*arguments, **keywords))
+    async def call_thread(self, fun: Callable, *args: Any, **kwargs: Any) -> Any:
+        return await maybe_async(fun(*args, **kwargs))
 
     async def crash(self, error: BaseException) -> None:
         self.app.on_failure(error)
@@ -224,17 +224,18 @@ class _BatchConsumer(driver.Consumer):
         app, stage = self.app, self.app.stage
         consumer, term = stage.consumer, stage.consumer.term
         if stage.stopping or term is None or not self.flow_active:
-            return await asyncio.sleep(0.05)
+            return await asyncio.sleep(0.05, {})
         inputs = sorted(p for p in consumer.assignment() if p.topic in stage.inputs)
         if app.recovered_generation != app.consumer_generation_id:
             return await self._recover(inputs)
         if term is not self._term or not stage.live:
-            return await self._position(term, inputs)
+            await self._position(term, inputs)
+            return None
 
         if not (delivery := self._delivery) or delivery.done.is_set():
             stage.progressed_at = time.monotonic()
             if not (wanted := list(filter(stage.wants, inputs))):
-                return await asyncio.sleep(0.05 if inputs else _POLL)
+                return await asyncio.sleep(0.05 if inputs else _POLL, {})
             fetch = await consumer.getmany(*wanted, timeout_ms=int(_POLL * 1_000))
             if not fetch:
                 return None
@@ -258,7 +259,7 @@ class _BatchConsumer(driver.Consumer):
         consumer.pause(*inputs)
         active = self._get_active_partitions()  # Faust's own type, which aiokafka refuses.
         if not (changelogs := [p for p in consumer.assignment() - set(inputs) if p in active]):
-            return await asyncio.sleep(0.02)
+            return await asyncio.sleep(0.02, {})
         consumer.resume(*changelogs)
         if records := await consumer.getmany(*changelogs, timeout_ms=50):
             self.app.stage.progressed_at = time.monotonic()
