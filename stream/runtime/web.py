@@ -22,6 +22,7 @@ from stream.runtime.connection import read_secret
 from stream.runtime.shards import Shards
 from stream.runtime.stage import Stage
 from stream.scoring.client_view import view_client
+from stream.scoring.features import names_with
 from stream.settings import Settings
 
 
@@ -40,7 +41,7 @@ class Routes:
         app.router.add_get("/healthz", self._health)
         app.router.add_get("/readyz", self._readiness)
         app.router.add_get("/clients/{id:.+}", self._client)
-        self._runner = runner = web.AppRunner(app, access_log=None)  # A path can hold a client's id.
+        self._runner = runner = web.AppRunner(app, access_log=None)  # A path can hold an id.
         await runner.setup()
         try:
             await (
@@ -56,6 +57,9 @@ class Routes:
             metrics.READY.labels(stage.name).set(stage.ready)
             for topic, lag in stage.lags().items():
                 metrics.LAG.labels(stage.name, topic).set(lag)
+            if isinstance(stage, Shards):  # rate() misses the count that a series is born with.
+                for reason in names_with(tuple(self._settings.attribute_kinds)):
+                    metrics.ALERTS.labels(stage.name, reason)
         families = {f.name: f for f in (*metrics.REGISTRY.collect(), *PROCESS_COLLECTOR.collect())}
         for family in text_string_to_metric_families(await self._ask_companion("/metrics") or ""):
             if family.name.startswith(metrics.PREFIX):
