@@ -1,0 +1,166 @@
+"""Compose and Kubernetes, as far as they can be checked with no container engine."""
+
+import json
+import os
+import re
+import shutil
+from unittest import mock
+
+import click
+import kubernetes_validate
+import pytest
+import yaml
+
+from stream.cli.main import commands
+from stream.runtime.topics import Topics
+from stream.runtime.worker import STOP_SECONDS
+from stream.settings import ENVIRONMENT_PREFIX, Duration, Settings, load_settings
+from tests.operations.tools import ROOT, run
+
+DOCKERFILE = (ROOT / "Dockerfile").read_text()
+CUSTOM_KINDS = {"PodMonitor", "ScaledObject"}  # Their schemas come with their operators.
+
+
+def settings_of(arguments, variables):
+    """Parse a container's command and variables as the real program would."""
+    name, *rest = arguments
+    commands.get_command(click.Context(commands), name).make_context(name, rest)
+    variables = dict(re.findall(r"(FRAUD_STREAM_\w+)=(\S+)", DOCKERFILE)) | variables
+    assert set(variables) <= {ENVIRONMENT_PREFIX + f.upper() for f in Settings.__struct_fields__}
+    with mock.patch.dict(os.environ, variables, clear=True):
+        return load_settings()
+
+
+@pytest.fixture(scope="module")
+def services():
+    found = run("docker-compose", "--profile=simulator", "config", "--format=json", cwd=ROOT)
+    return json.loads(found)["services"]
+
+
+def test_compose_gives_commands_and_variables_that_the_program_takes(services):
+    for name in ("scorer", "learner", "simulator"):
+        settings = settings_of(services[name]["command"], services[name]["environment"])
+        advertised = services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"].split(",")
+        assert f"INSIDE://{settings.brokers}" in advertised
+
+
+def test_compose_checks_scrapes_and_waits_for_each_worker(services):
+    prometheus = yaml.safe_load((ROOT / "monitoring/prometheus/prometheus.yml").read_text())
+    (discovery,) = prometheus["scrape_configs"][0]["dns_sd_configs"]
+    assert discovery["names"] == ["scorer", "learner"]
+    for worker in map(services.get, discovery["names"]):
+        settings = settings_of(worker["command"], worker["environment"])
+        assert (settings.http_host, settings.http_port) == ("0.0.0.0", discovery["port"])
+        assert f":{settings.http_port}/readyz" in worker["healthcheck"]["test"][-1]
+        parts = re.findall(r"\d+[hms]", worker["stop_grace_period"])
+        assert sum(map(Duration.parse, parts)) > STOP_SECONDS
+
+
+def test_compose_keeps_the_archive_in_a_volume(services):
+    learner = services["learner"]
+    settings = settings_of(learner["command"], learner["environment"])
+    assert [volume["target"] for volume in learner["volumes"]] == [str(settings.data_dir)]
+
+
+def test_compose_publishes_on_loopback_only(services):
+    assert {port["host_ip"] for s in services.values() for port in s.get("ports", ())} == {
+        "127.0.0.1"
+    }
+
+
+def test_simulated_traffic_has_to_be_asked_for():
+    started = run("docker-compose", "config", "--services", cwd=ROOT).split()
+    assert sorted(started) == ["grafana", "kafka", "learner", "prometheus", "scorer"]
+
+
+def test_grafana_is_pointed_at_files_that_compose_mounts(services):
+    grafana = services["grafana"]
+    mounts = {v["target"]: ROOT / v["source"] for v in grafana["volumes"] if v["type"] == "bind"}
+    provisioned = mounts["/etc/grafana/provisioning"] / "dashboards/fraud-stream.yml"
+    folder = yaml.safe_load(provisioned.read_text())["providers"][0]["options"]["path"]
+    home = grafana["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]
+    assert home in [f"{folder}/{path.name}" for path in mounts[folder].iterdir()]
+
+
+@pytest.fixture(scope="module", params=["as shipped", "with every component"])
+def manifests(request, tmp_path_factory):
+    folder = shutil.copytree(ROOT / "k8s", tmp_path_factory.mktemp("k8s"), dirs_exist_ok=True)
+    if request.param != "as shipped":
+        components = [f"components/{path.name}" for path in (folder / "components").iterdir()]
+        run("kustomize", "edit", "add", "component", *components, cwd=folder)
+    return list(yaml.safe_load_all(run("kustomize", "build", folder)))
+
+
+def one(manifests, kind):
+    (found,) = (manifest for manifest in manifests if manifest["kind"] == kind)
+    return found
+
+
+def pods(manifests):
+    """Each worker's pod, its container and its settings."""
+    config = one(manifests, "ConfigMap")
+    for kind in ("Deployment", "StatefulSet"):
+        pod = one(manifests, kind)["spec"]["template"]["spec"]
+        (container,) = pod["containers"]
+        assert container["envFrom"] == [{"configMapRef": {"name": config["metadata"]["name"]}}]
+        secrets = {variable["name"]: "secret" for variable in container.get("env", ())}
+        yield pod, container, settings_of(container["args"], config["data"] | secrets)
+
+
+def test_the_manifests_pass_the_kubernetes_schemas(manifests):
+    standard = [manifest for manifest in manifests if manifest["kind"] not in CUSTOM_KINDS]
+    assert len(standard) == 6
+    for manifest in standard:
+        assert kubernetes_validate.validate(manifest, "1.33", strict=True) == "1.33"
+
+
+def test_pods_are_probed_on_their_port_and_given_time_to_stop(manifests):
+    for pod, container, settings in pods(manifests):
+        assert container["ports"] == [{"name": "http", "containerPort": settings.http_port}]
+        assert container["livenessProbe"]["httpGet"] == {"path": "/healthz", "port": "http"}
+        assert container["readinessProbe"]["httpGet"] == {"path": "/readyz", "port": "http"}
+        assert pod["terminationGracePeriodSeconds"] > STOP_SECONDS
+
+
+def test_pods_are_restricted_and_have_a_mount_for_each_path_they_use(manifests):
+    for pod, container, settings in pods(manifests):
+        assert f"USER {pod['securityContext']['runAsUser']}\n" in DOCKERFILE
+        assert container["securityContext"] == {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        }
+        needed = {"/tmp", *([str(settings.data_dir)] if "learner" in container["args"] else [])}
+        needed |= {str(p.parent) for p in (settings.tls_ca_file, settings.sasl_password_file) if p}
+        assert {mount["mountPath"] for mount in container["volumeMounts"]} == needed
+
+
+def test_every_selector_finds_the_pods_it_is_meant_for(manifests):
+    def chosen(selector):
+        return [
+            kind
+            for kind in ("Deployment", "StatefulSet")
+            if selector.items()
+            <= one(manifests, kind)["spec"]["template"]["metadata"]["labels"].items()
+        ]
+
+    specs, both = {m["kind"]: m.get("spec") for m in manifests}, ["Deployment", "StatefulSet"]
+    assert chosen(specs["PodDisruptionBudget"]["selector"]["matchLabels"]) == ["Deployment"]
+    assert chosen(specs["Service"]["selector"]) == ["StatefulSet"]
+    assert chosen(specs["NetworkPolicy"]["podSelector"]["matchLabels"]) == both
+    if "PodMonitor" in specs:
+        assert chosen(specs["PodMonitor"]["selector"]["matchLabels"]) == both
+
+
+@pytest.mark.parametrize("manifests", ["with every component"], indirect=True)
+def test_keda_watches_the_real_groups_and_stops_at_the_shard_count(manifests):
+    scaler, scorer = one(manifests, "ScaledObject")["spec"], one(manifests, "Deployment")
+    _, _, settings = next(pods(manifests))
+    topics = Topics(settings)
+    assert {t["metadata"]["consumerGroup"]: t["metadata"]["topic"] for t in scaler["triggers"]} == {
+        f"{settings.name}-intake": topics.transactions,
+        f"{settings.name}-scorer": topics.log,
+    }
+    assert scaler["maxReplicaCount"] == settings.shards
+    assert scaler["scaleTargetRef"]["name"] == scorer["metadata"]["name"]
+    assert "replicas" not in scorer["spec"]
