@@ -135,33 +135,39 @@ class Pipeline:
                 producer.flush()
         assert producer.flush(60) == 0 and not failures
 
-    def records(self, kind):
-        """All that the topic holds now."""
-        topic, found = self.topic(kind), []
-        consumer = Consumer(
+    def consumer(self, group="tests"):
+        return Consumer(
             {
                 "bootstrap.servers": self.brokers,
-                "group.id": "tests",
+                "group.id": group,
                 "enable.auto.commit": False,
                 "enable.partition.eof": True,
                 "fetch.wait.max.ms": 10,
                 "fetch.queue.backoff.ms": 10,
+                "log_level": 0,
             }
         )
+
+    def stream(self, kind):
+        """All that the topic holds now, without holding it all."""
+        topic, consumer = self.topic(kind), self.consumer()
         try:
             unread = set(consumer.list_topics(topic, timeout=30).topics[topic].partitions)
             consumer.assign([TopicPartition(topic, number, -2) for number in unread])
-            deadline = time.monotonic() + 120
+            heard_at = time.monotonic()
             while unread:
-                assert time.monotonic() < deadline, f"could not read {topic} to its end"
+                assert time.monotonic() < heard_at + 120, f"could not read {topic} to its end"
                 for record in consumer.consume(10_000, 0.02):
                     if not record.error():
-                        found.append(record)
+                        yield record
+                        heard_at = time.monotonic()
                     elif record.error().name() == "_PARTITION_EOF":
                         unread.discard(record.partition())
         finally:
             consumer.close()
-        return found
+
+    def records(self, kind):
+        return list(self.stream(kind))
 
     def read(self, kind, at_least=0, seconds=60):
         """The topic's messages, once it has enough."""

@@ -1,0 +1,1 @@
+"""Seeded faults under load on real Kafka, checked against an independent count."""

@@ -1,0 +1,138 @@
+"""What the pipeline wrote and holds, set against what the load says that it should."""
+
+import base64
+import json
+from collections import Counter, defaultdict
+from datetime import datetime
+
+import msgspec
+import numpy as np
+
+from stream.events.packing import unpack
+from stream.events.records import FeatureRecord, ModelRecord, Refit
+from stream.scoring.model import load_model
+
+
+class _Score(msgspec.Struct):
+    transaction_id: int
+    client_id: int
+    alert: bool
+
+
+class Audit:
+    """`figures` says what was seen. `problems` counts each way in which the promise was broken."""
+
+    def __init__(self, pipeline, load, scorer, learner):
+        self.pipeline, self.load, self.scorer, self.learner = pipeline, load, scorer, learner
+        self.figures, self.wrong = {}, Counter()
+
+    def everything(self):
+        self.outputs()
+        self.features()
+        self.dead_letters()
+        self.clients()
+        self.labels()
+        self.logs()
+        return self
+
+    @property
+    def problems(self):
+        return {problem: int(count) for problem, count in self.wrong.items() if count}
+
+    def outputs(self):
+        scored, alerting = self._messages("scores")
+        alerted, _ = self._messages("alerts")
+        self.wrong["transactions with no score"] = (~scored).sum()
+        self.wrong["alerts missing or uncalled for"] = (alerted != alerting).sum()
+
+    def features(self):
+        """A shard numbers the rows that move its state. Each transaction has one such place."""
+        places, contents = np.full((2, self.load.count), -1)
+        models = np.zeros(self.load.count, np.int64)
+        for record in self.pipeline.stream("features"):
+            scored = unpack(record.value(), FeatureRecord)
+            ids = np.array(scored.text.column(0).split(b"\0")).astype(np.int64)
+            place = (scored.shard << 40) + scored.sequence + np.arange(len(scored))
+            content = scored.features.view(np.uint32).sum(0, np.int64)
+            seen = places[ids] >= 0
+            self.wrong["transactions that moved state twice"] += (places[ids] != place)[seen].sum()
+            self.wrong["repeated features that differ"] += (contents[ids] != content)[seen].sum()
+            places[ids], contents[ids], models[ids] = place, content, scored.rows["model"]
+        self.wrong["transactions with no features"] = (places < 0).sum()
+        order = np.argsort(places)
+        shards = places[order] >> 40
+        for shard in np.unique(shards[shards >= 0]):
+            own = order[shards == shard]
+            steps = np.diff(places[own], prepend=(shard << 40) - 1)
+            self.wrong["gaps or overlaps in a shard's rows"] += (steps != 1).sum()
+            self._succession(models[own])
+
+    def dead_letters(self):
+        letters = defaultdict(set)
+        for record in self.pipeline.stream("dead-letters"):
+            letter = json.loads(record.value())
+            kind = letter["topic"].removeprefix(self.pipeline.topic(""))
+            letters[kind, base64.b64decode(letter["original"])].add(record.value())
+        self.figures["bad records dead-lettered"] = len(letters)
+        self.wrong["bad records with no dead letter"] = len(self.load.bad_records - set(letters))
+        self.wrong["dead letters uncalled for"] = len(set(letters) - self.load.bad_records)
+        self.wrong["repeated dead letters that differ"] = sum(len(s) > 1 for s in letters.values())
+
+    def clients(self):
+        """Every client, as the scorer holds it."""
+        load = self.load
+        counts, last_fraud = np.bincount(load.client), np.zeros(load.clients, np.int64)
+        np.maximum.at(last_fraud, load.client[load.fraud], load.time[load.fraud])
+        for client in np.flatnonzero(counts).tolist():
+            status, body = self.scorer.get(f"/clients/{client}")
+            view = json.loads(body) if status == 200 else {}
+            time = view.get("last_fraud")
+            seconds = datetime.fromisoformat(time).timestamp() if time else 0
+            self.wrong["clients with a wrong count"] += view.get("transactions") != counts[client]
+            self.wrong["clients with a wrong last fraud"] += seconds != last_fraud[client]
+        self.figures["clients checked"] = np.count_nonzero(counts)
+
+    def labels(self):
+        for gauge, expected in (
+            ("archived_transactions", self.load.count),
+            ("confirmed_frauds", self.load.fraud.sum()),
+            ("pending_labels", 0),
+        ):
+            name = gauge.replace("_", " ")
+            self.figures[name] = found = int(self.learner.metric(gauge))
+            self.wrong[f"{name} too many or too few"] = abs(found - expected)
+
+    def logs(self):
+        logs = [worker.log for worker in self.pipeline.workers]
+        self.wrong["logs with a traceback"] = sum("Traceback" in log.read_text() for log in logs)
+
+    def _messages(self, kind):
+        """Which transactions have one, and which of those say `alert`."""
+        decode = msgspec.json.Decoder(_Score, strict=False).decode
+        clients, digests = self.load.client.tolist(), [None] * self.load.count
+        alerting, repeats = np.zeros(self.load.count, bool), 0
+        for record in self.pipeline.stream(kind):
+            score, digest = decode(record.value()), hash((record.key(), record.value()))
+            n = score.transaction_id
+            if n >= len(clients) or clients[n] != score.client_id:
+                self.wrong[f"{kind} of nothing that was sent"] += 1
+            elif digests[n] is None:
+                digests[n], alerting[n] = digest, score.alert
+            else:
+                repeats += 1
+                self.wrong[f"repeated {kind} that differ"] += digests[n] != digest
+        found = np.array([digest is not None for digest in digests])
+        self.figures[kind], self.figures[f"{kind} repeated"] = found.sum(), repeats
+        return found, alerting
+
+    def _succession(self, models):
+        """`models` decided a shard's rows, in order. Neither stamps nor data may go back."""
+        said = (unpack(record.value(), ModelRecord) for record in self.pipeline.stream("models"))
+        ages = {0: ((-1, 0), 0.0)}  # The prior.
+        for refit in said:
+            if isinstance(refit, Refit) and refit.model:
+                ages.setdefault(load_model(refit.model).id, (refit.stamp, refit.verdict.as_of))
+        self.figures["models promoted"] = len(ages) - 1
+        for change in np.flatnonzero(np.diff(models)):
+            old, new = ages[models[change]], ages[models[change + 1]]
+            self.wrong["older models that replaced newer"] += new[0] < old[0] or new[1] < old[1]

@@ -1,0 +1,91 @@
+"""The traffic of a trial. All of it is drawn beforehand, so the right results are known."""
+
+import time
+
+import numpy as np
+from confluent_kafka import Producer
+
+DAY = 86_400
+_DAYS = 40
+_SECONDS_A_FAULT = 6
+_TRANSACTION = (
+    b'{"transaction_id":"%d","client_id":"%d","timestamp":%d,"amount":%.2f,"merchant_id":"m%d"}'
+)
+_LABEL = b'{"transaction_id":"%d","outcome":"%b","timestamp":%d}'
+
+
+class Load:
+    """Transaction n has the id n. Some are sent twice, some with no key, and some are followed by
+    a bad record. Of the fraud labels, some come early, some twice, and some are reversed."""
+
+    def __init__(self, count, seed):
+        rng = np.random.default_rng(seed)
+        self.count, self.clients = count, max(count // 250, 50)
+        self.client = rng.integers(self.clients, size=count)
+        self.merchant = rng.integers(200, size=count)
+        start = (int(time.time()) // DAY - _DAYS - 5) * DAY
+        self.time = start + np.arange(count) * _DAYS * DAY // count
+        self.disputed = rng.random(count) < 0.01
+        self.amount = rng.lognormal(3.5 + 2 * self.disputed, 0.5)
+        self.repeated, self.keyless, self.bad = rng.random((3, count)) < [[0.002], [0.1], [0.001]]
+        early, twice, reversal, garbled = self.disputed & (rng.random((4, count)) < 0.05)
+        self.fraud = self.disputed & ~reversal
+        self.bad_records = {("transactions", _bad(n)) for n in np.flatnonzero(self.bad)}
+        self.bad_records |= {("labels", _bad(n)) for n in np.flatnonzero(garbled)}
+
+        day, labels = count // _DAYS, []  # Each label, after the transaction that it follows.
+        for n in np.flatnonzero(self.disputed).tolist():
+            fraud = _LABEL % (n, b"fraud", self.time[n] + DAY)
+            labels.append((max(n - day, 0) if early[n] else n + day, fraud))
+            if reversal[n]:
+                labels.append((n + 2 * day, _LABEL % (n, b"genuine", self.time[n] + 2 * DAY)))
+            if twice[n]:
+                labels.append((n + 3 * day, fraud))
+            if garbled[n]:
+                labels.append((n, _bad(n)))
+        self.labels = sorted(labels)
+
+    def send(self, pipeline, faults_left):
+        """Paced so that the traffic lasts as long as the faults do."""
+        failures = []
+        producer = Producer(
+            {
+                "bootstrap.servers": pipeline.brokers,
+                "enable.idempotence": True,
+                "message.timeout.ms": 0,
+                "linger.ms": 20,
+                "queue.buffering.max.messages": 0,
+                "reconnect.backoff.max.ms": 1_000,
+                "delivery.report.only.error": True,
+                "on_delivery": lambda error, _: error and failures.append(error),
+                "log_level": 0,
+            }
+        )
+        sent, labels, topic = 0, self.labels[::-1], pipeline.topic("transactions")
+        while sent < self.count:
+            steps = 10 * _SECONDS_A_FAULT * faults_left() + 1
+            end = min(sent + min((self.count - sent) // steps + 1, 20_000), self.count)
+            for value, key in self._records(sent, end):
+                producer.produce(topic, value, key)
+            while labels and (labels[-1][0] < end or end == self.count):
+                producer.produce(pipeline.topic("labels"), labels.pop()[1])
+            sent = end
+            producer.poll(0)
+            time.sleep(0.1)
+        assert producer.flush(300) == 0 and not failures, f"the load was not taken: {failures[:1]}"
+
+    def _records(self, start, end):
+        fields = self.client, self.time, self.amount, self.merchant
+        quirks = self.repeated, self.keyless, self.bad
+        columns = (column[start:end].tolist() for column in (*fields, *quirks))
+        for n, (*row, repeated, keyless, bad) in enumerate(zip(*columns, strict=True), start):
+            record = _TRANSACTION % (n, *row), None if keyless else b"%d" % row[0]
+            yield record
+            if repeated:
+                yield record
+            if bad:
+                yield _bad(n), None
+
+
+def _bad(n):
+    return b'{"transaction_id":"bad-%d","amount":"abc"}' % n
