@@ -62,6 +62,17 @@ async def check_connection(settings: Settings) -> None:
     raise ClusterError(f"cannot reach Kafka at {settings.brokers}: {cause}")
 
 
+def explained(error: errors.KafkaError, settings: Settings) -> ClusterError:
+    """An error that aiokafka has given up on, with the way on."""
+    if isinstance(
+        error, errors.TopicAuthorizationFailedError | errors.GroupAuthorizationFailedError
+    ):
+        return ClusterError(f"Kafka denies us: {error}; docs/operations.md lists the ACLs")
+    if error.retriable or isinstance(error, errors.KafkaTimeoutError):
+        return ClusterError(f"lost Kafka at {settings.brokers} ({error}); it is safe to restart")
+    return ClusterError(f"Kafka says {error}")
+
+
 @asynccontextmanager
 async def administering(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
     admin = AIOKafkaAdminClient(**options(settings))
@@ -99,6 +110,11 @@ async def follow(settings: Settings, topic: str, start: str = "earliest") -> Asy
             for records in (await consumer.getmany(timeout_ms=1_000)).values():
                 for record in records:
                     yield record.value or b""
+
+
+async def end_offsets(settings: Settings, topic: str) -> list[int]:
+    async with reading(settings, topic) as consumer:
+        return list((await consumer.end_offsets(list(consumer.assignment()))).values())
 
 
 async def read_whole(settings: Settings, topic: str) -> list[Any]:

@@ -21,6 +21,7 @@ from stream.events.packing import pack, unpack
 from stream.events.records import Arrivals, Deployment, ModelRecord, Pin, Refit, Risk, Rules, pieces
 from stream.events.transactions import Transactions, shard_of
 from stream.runtime import metrics
+from stream.runtime.connection import end_offsets
 from stream.runtime.formats import Formats
 from stream.runtime.sender import Sender
 from stream.runtime.stage import Fetched, Stage, arrival_times
@@ -61,10 +62,10 @@ class Intake(Stage):
         }
         if partitions:
             marks = await consumer.marks(partitions)
-            firsts, ends = (
-                await consumer.beginning_offsets(partitions),
-                await consumer.end_offsets(partitions),
-            )
+            firsts = await consumer.beginning_offsets(partitions)
+            ends = await consumer.end_offsets(partitions)
+            if not marks:
+                await self._check_is_first_start()
         for partition in partitions:
             offset, source = marks.get(partition, (-1, ""))
             if not 0 <= offset <= ends[partition]:
@@ -125,6 +126,19 @@ class Intake(Stage):
 
     async def _commit(self, offsets: dict[TopicPartition, Any]) -> bool:
         return await self.commit({p: (offset, self._sources[p]) for p, offset in offsets.items()})
+
+    async def _check_is_first_start(self) -> None:
+        """Kafka forgets a group that has had no members for a week. To read the input again from
+        its start would then count it twice."""
+        if max(await end_offsets(self.settings, self.topics.log)) <= 1:  # As `bootstrap` leaves it.
+            return
+        numbers = {topic: self.consumer.partitions_for_topic(topic) or () for topic in self.inputs}
+        inputs = [TopicPartition(topic, n) for topic in numbers for n in numbers[topic]]
+        if not await self.consumer.marks(inputs):
+            raise ClusterError(
+                f"Kafka has lost the offsets of group {self.settings.name}-intake; reset them on "
+                f"{self.topics.transactions!r} to the time at which scoring stopped"
+            )
 
     async def _start_of(self, partition: TopicPartition, end: int) -> int:
         start = self.deployment.start if partition in self._numbers else 0

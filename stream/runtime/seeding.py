@@ -7,7 +7,7 @@ import numpy as np
 from stream.errors import ClusterError
 from stream.events.packing import pack
 from stream.events.records import Labels, Refit, Scored, Seeded, pieces
-from stream.runtime.connection import reading
+from stream.runtime.connection import end_offsets
 from stream.runtime.registry import Registry, key_of, open_deployment
 from stream.runtime.sender import Sender
 from stream.runtime.snapshots import Snapshots
@@ -25,9 +25,8 @@ class Seeding:
     async def begin(self) -> None:
         """Create the deployment, and mark each log, so that no scorer starts on half a past."""
         await open_deployment(self._settings)
-        async with reading(self._settings, self._topics.log) as consumer:
-            ends = await consumer.end_offsets(list(consumer.assignment()))
-        if any(ends.values()) or (await Registry.read(self._settings)).claimed:
+        ends = await end_offsets(self._settings, self._topics.log)
+        if any(ends) or (await Registry.read(self._settings)).claimed:
             raise ClusterError(
                 f"deployment {self._settings.name!r} has already run or been bootstrapped; "
                 "give a new --name here and to `run`"

@@ -7,8 +7,7 @@ from typing import TypeVar
 import uvloop
 from aiokafka.errors import KafkaError
 
-from stream.errors import ClusterError
-from stream.runtime.connection import check_connection
+from stream.runtime.connection import check_connection, explained
 from stream.settings import Settings
 
 Result = TypeVar("Result")
@@ -26,4 +25,4 @@ def on_kafka(settings: Settings, job: Callable[[], Awaitable[Result]]) -> Result
     try:
         return uvloop.run(checked())
     except KafkaError as error:
-        raise ClusterError(f"Kafka says {error}") from None
+        raise explained(error, settings) from None

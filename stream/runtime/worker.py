@@ -19,6 +19,7 @@ from aiokafka.errors import KafkaError
 
 from stream.errors import FraudStreamError
 from stream.events.records import Deployment
+from stream.runtime.connection import explained
 from stream.runtime.intake import Intake
 from stream.runtime.registry import open_deployment
 from stream.runtime.sender import Sender
@@ -54,10 +55,10 @@ class Worker:
         raise AssertionError
 
     def fail(self, error: BaseException) -> NoReturn:
+        if isinstance(error, KafkaError):
+            error = explained(error, self._settings)
         if isinstance(error, FraudStreamError):
             print(f"Error: {error}", file=sys.stderr)
-        elif isinstance(error, KafkaError):
-            print(f"Error: Kafka says {error}; see docs/operations.md for ACLs", file=sys.stderr)
         else:
             log.error("Exiting on an unexpected error", exc_info=error)
         self._exit(1)
