@@ -1,14 +1,16 @@
 """A deployment under measurement: the tests' view of one, with cheap ways to feed and watch it."""
 
 import tempfile
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-from confluent_kafka import OFFSET_END, Consumer, Producer, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from stream.runtime.registry import open_deployment
@@ -82,8 +84,7 @@ class Deployment(Pipeline):
 
     def send(self, kind: str, messages: pl.DataFrame) -> None:
         """In batches of a size that does not depend on how busy the machine is."""
-        bulk = {"linger.ms": 1_000, "batch.size": 500_000, "enable.idempotence": True}
-        producer, topic = Producer(self._client | bulk), self.topic(kind)
+        producer, topic = self._bulk_producer, self.topic(kind)
         producer.list_topics(topic, timeout=30)
         expected = self.count(kind) + len(messages)
         for part in messages.iter_slices(50_000):
@@ -95,9 +96,10 @@ class Deployment(Pipeline):
 
     def reader(self, kind: str) -> Consumer:
         """Of what the topic gets from now on."""
-        reader = self._consumer("benchmark")
-        reader.assign(self._ends(kind))
-        return reader
+        self._reader.assign(self._ends(kind))
+        self._reader.list_topics(self.topic(kind), timeout=30)
+        time.sleep(0.1)  # Until it is fetching every partition.
+        return self._reader
 
     def count(self, *kinds: str) -> int:
         """How many records these topics have been given."""
@@ -129,12 +131,22 @@ class Deployment(Pipeline):
         eventually(holds, PATIENCE, lambda: "".join(w.log.read_text() for w in self.workers))
 
     @cached_property
+    def _bulk_producer(self) -> Producer:
+        bulk = {"linger.ms": 1_000, "batch.size": 500_000, "enable.idempotence": True}
+        return Producer(self._client | bulk)
+
+    @cached_property
     def _learners_group(self) -> Consumer:
         return self._consumer(f"{self.name}-learner")  # It reads offsets, and never joins.
 
+    @cached_property
+    def _reader(self) -> Consumer:
+        return self._consumer("benchmark")
+
     def _consumer(self, group: str) -> Consumer:
-        settings = {"group.id": group, "enable.auto.commit": False, "fetch.queue.backoff.ms": 10}
-        self._consumers.append(Consumer(self._client | settings))
+        prompt = {"fetch.wait.max.ms": 50, "fetch.queue.backoff.ms": 10}
+        passive = {"group.id": group, "enable.auto.commit": False}
+        self._consumers.append(Consumer(self._client | prompt | passive))
         return self._consumers[-1]
 
     def _ends(self, *kinds: str) -> list[TopicPartition]:
@@ -144,4 +156,8 @@ class Deployment(Pipeline):
                 found = consumer.list_topics(topic, timeout=30).topics[topic]
                 self._partitions[topic] = list(found.partitions)
         wanted = [TopicPartition(t, n, OFFSET_END) for t in topics for n in self._partitions[t]]
+        for _ in range(100):
+            with suppress(KafkaException):  # A new topic has no leader for a moment.
+                return consumer.offsets_for_times(wanted, timeout=30)
+            time.sleep(0.1)
         return consumer.offsets_for_times(wanted, timeout=30)

@@ -28,7 +28,7 @@ _NOTE = (
 def labels(bench: Bench) -> Iterator[Table]:
     """From a label to a changed score."""
     table, count = Table("Label to changed score", _NOTE), max(bench.scaled(LABELS), 10)
-    messages = backlog(_WARM_UP + int(RATE * (count * _BETWEEN_LABELS + _LONGEST)))
+    messages = backlog(_WARM_UP + int(RATE * (count * _BETWEEN_LABELS + 2 * _LONGEST)))
     for _ in range(bench.runs):
         with bench.deployment(warm_scorers(), intensity="homogeneous") as deployment:
             for worker in [deployment.start("scorer"), deployment.start("learner")]:
@@ -42,17 +42,13 @@ def labels(bench: Bench) -> Iterator[Table]:
             deployment.wait_for_scores(len(payments) + _WARM_UP)
             deployment.wait_for_learner()
             # The first label loads the learner's kernels, and is not counted.
-            _delays(deployment, clients[:1], messages[:0], messages["value"][_WARM_UP - 1])
-            found = _delays(
-                deployment, clients[1:], messages[_WARM_UP:], messages["value"][_WARM_UP]
-            )
+            _delays(deployment, clients[:1], messages.slice(_WARM_UP, RATE * _LONGEST))
+            found = _delays(deployment, clients[1:], messages[_WARM_UP + RATE * _LONGEST :])
         table.add("Fraud label", percentiles(found))
     yield table
 
 
-def _delays(
-    deployment: Deployment, clients: list[str], messages: pl.DataFrame, latest: bytes
-) -> np.ndarray:
+def _delays(deployment: Deployment, clients: list[str], messages: pl.DataFrame) -> np.ndarray:
     produce, reader = deployment.producer.produce, deployment.reader("scores")
     unlabelled, labelled_at, found, pay_at = clients.copy(), {}, [], 0.0
     for now, sent, record in paced(deployment, messages, RATE, reader):
@@ -63,7 +59,7 @@ def _delays(
             continue
         if len(found) == len(clients):
             break
-        latest = messages["value"][sent - 1] if sent else latest
+        latest = messages["value"][sent - 1]  # Its time is the present.
         if unlabelled and now >= (len(clients) - len(unlabelled)) * _BETWEEN_LABELS:
             labelled_at[client := unlabelled.pop()] = now
             label = {"transaction_id": f"{client}/fraud", "outcome": "fraud"}

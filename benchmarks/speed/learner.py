@@ -1,6 +1,7 @@
 """The learner: keeping up with the features topic, and working on a large archive."""
 
 import multiprocessing
+import os
 import re
 import shutil
 import time
@@ -68,7 +69,9 @@ def drain_features(bench: Bench, scored: Deployment) -> Figures:
 
 
 def _apart(work: Callable[..., dict[str, Figures]], *arguments: Any) -> dict[str, Figures]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    """In a new process, which trains on one thread as a worker does."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, os.putenv, ("OMP_NUM_THREADS", "1")) as pool:
         return pool.submit(work, *arguments).result()
 
 

@@ -50,7 +50,8 @@ def run(job: Job, flow: Dataflow) -> None:
 
 def main(job: Job) -> None:
     flow, topics = Dataflow("per_event"), [job.topic("transactions")]
-    source = KafkaSource([job.brokers], topics, add_config=CONSUMER, batch_size=1_000)
+    quiet = CONSUMER | {"log_level": 3}  # Bytewax gives these to an admin client too, which warns.
+    source = KafkaSource([job.brokers], topics, add_config=quiet, batch_size=1_000)
     keyed = op.key_on("key", op.input("read", flow, source), lambda m: str(m.partition))
     scored = op.stateful_batch("score", keyed, lambda saved: Shard(job, saved))
     sink = KafkaSink([job.brokers], None, add_config=PRODUCER)

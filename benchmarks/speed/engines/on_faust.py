@@ -28,7 +28,6 @@ async def main(job: Job) -> None:
         producer_linger=0.1,
         producer_max_batch_size=768 * 1024,
     )
-    app.sensors.remove(app.monitor)
     table = app.Table("clients", key_type=bytes, value_type=bytes)
     kernels, scores = [Kernel(job, shard) for shard in range(shards)], job.topic("scores")
 
@@ -47,6 +46,7 @@ async def main(job: Job) -> None:
                 await send(scores, key, mock_score(parse(event.value), count), shard, None, None)
 
     await app.start()
+    app.sensors.remove(app.monitor)  # Its statistics cost time for every event.
     await asyncio.Event().wait()
 
 
