@@ -12,8 +12,8 @@ from benchmarks.speed.figures import Figures, Table
 from benchmarks.speed.workload import START
 from stream.offline.simulator import Scenario, simulate
 
-SMALL, LARGE = 10_000, 200_000
-_DAYS, _TRIALS, _LOOK_UPS = 40, 3, 50
+SMALL, LARGE = 10_000, 100_000
+_DAYS, _TRIALS, _LOOK_UPS = 40, 2, 50
 _NOTE = f"Seconds, start-up included, in one run. `tune` makes {_TRIALS} trials."
 
 

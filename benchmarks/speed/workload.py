@@ -46,8 +46,13 @@ _SOURCES = (
 
 @cache
 def transactions(count: int) -> pl.DataFrame:
-    """The first transactions after the history."""
-    days, frames = islice(traffic(SCENARIO), HISTORY_DAYS, None), []
+    """The transactions after the history.
+
+    They start in the morning. The night is rich in fraud, and would give an engine that has a short
+    backlog more than its share of alerts to explain.
+    """
+    days = islice(traffic(SCENARIO), HISTORY_DAYS, None)
+    frames = [next(days).filter(pl.col("timestamp").dt.hour() >= 10)]
     while sum(map(len, frames)) < count:
         frames.append(next(days))
     return pl.concat(frames).head(count)
