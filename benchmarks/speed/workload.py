@@ -115,7 +115,8 @@ def warm_state() -> Path:
             (staged := Path(scratch, "state")).mkdir()
             for scorer in _live_through_history(Path(scratch, "learner")):
                 (staged / str(scorer.shard)).write_bytes(pack(scorer.snapshot(), compress=True))
-            staged.rename(folder)
+            if not folder.exists():  # Another run may have finished first.
+                staged.rename(folder)
     return folder
 
 
