@@ -1,7 +1,7 @@
 """Every use of aiokafka's private parts. `transport.py` holds Faust's.
 
-They spare Python work for each record, and pace the fetches. `tests/runtime/test_contracts.py`
-fails if a new release moves one.
+They spare Python work for each record, pace the fetches, and mend what would lose our place.
+`tests/runtime/test_contracts.py` fails if a new release moves one.
 """
 
 import asyncio
@@ -30,7 +30,10 @@ def fill_batch(
 
 
 class BatchingConsumer(AIOKafkaConsumer):
-    """Gives each partition's share of a fetch as one list, and fetches at most once a `tick`."""
+    """Gives each partition's share of a fetch as one list, and fetches at most once a `tick`.
+
+    It reads a newly assigned partition only after `seek` and `resume`.
+    """
 
     def __init__(self, *, tick: float, whole: set[str], **options: Any) -> None:
         super().__init__(**options)
@@ -40,16 +43,24 @@ class BatchingConsumer(AIOKafkaConsumer):
 
     async def start(self) -> None:
         await super().start()
-        self._fetch_now, self._fetcher._proc_fetch_request = (
-            self._fetcher._proc_fetch_request,
-            self._fetch,
-        )
+        self._fetch_now = self._fetcher._proc_fetch_request
+        self._fetcher._proc_fetch_request = self._fetch
+        self._fetcher._update_fetch_positions = _park
+        self._commit_now = self._coordinator._do_commit_offsets
+        self._coordinator._do_commit_offsets = self._commit
 
     @property
     def term(self) -> object | None:
         """Stands for the present assignment. None while the group is rebalancing."""
         state = self._subscription
         return None if state.reassignment_in_progress else state.subscription.assignment
+
+    def check(self) -> None:
+        """Raise whatever has stopped aiokafka's own tasks, which would else wait for a fetch."""
+        if self._coordinator:
+            self._coordinator.check_errors()
+            if self._fetcher.error_future.done():
+                self._fetcher.error_future.result()
 
     def backlog(self, partition: TopicPartition) -> int | None:
         """The records beyond those handed out, as of the last fetch. None before the first."""
@@ -86,6 +97,13 @@ class BatchingConsumer(AIOKafkaConsumer):
         if self._coordinator:
             await self._coordinator.close()
 
+    async def _commit(self, assignment: Any, offsets: Any) -> None:
+        """aiokafka would retry until a deleted topic came back, and give it the old offsets."""
+        try:
+            await self._commit_now(assignment, offsets)
+        except errors.UnknownTopicOrPartitionError as error:
+            raise errors.CommitFailedError from error
+
     async def _fetch(self, assignment: Any, node: int, request: Any) -> bool:
         asked = [TopicPartition(topic, p[0]) for topic, parts in request.topics for p in parts]
         wait = self._due.get(node, 0.0) - time.monotonic()
@@ -106,6 +124,15 @@ class BatchingConsumer(AIOKafkaConsumer):
                 records = result._partition_records
                 records._records_iterator = _as_one(records)
         return woken
+
+
+async def _park(assignment: Any, node: int, partitions: list[TopicPartition]) -> bool:
+    """In place of aiokafka's search for a position, which dies if a leader moves meanwhile."""
+    for state in map(assignment.state_value, partitions):
+        if not state.has_valid_position:
+            state.seek(0)
+            state.pause()
+    return False
 
 
 def _marks_in(response: Any, group: str) -> dict[TopicPartition, OffsetAndMetadata]:

@@ -53,7 +53,10 @@ class Stage(ABC):
 
     @abstractmethod
     async def assign(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
-        """Take these partitions and drop all others. Returns where to read each."""
+        """Take these partitions and drop all others. Returns where to read each.
+
+        It is cancelled if the partitions change meanwhile, and then called again.
+        """
 
     @abstractmethod
     async def process(self, fetch: dict[TopicPartition, Fetched]) -> None:
@@ -92,6 +95,8 @@ class Stage(ABC):
     async def keep_checkpointing(self) -> None:
         while True:
             await asyncio.sleep(self.checkpoint_interval)
+            if hasattr(self, "consumer") and not self.stopping:
+                self.consumer.check()
             async with self.checkpointing:
                 if self.live and not self.stopping:
                     await self.checkpoint(last=False)

@@ -21,7 +21,7 @@ from aiokafka.coordinator.protocol import (
     ConsumerProtocolMemberAssignment,
     ConsumerProtocolMemberMetadata,
 )
-from aiokafka.errors import IllegalStateError, NoOffsetForPartitionError, OffsetOutOfRangeError
+from aiokafka.errors import IllegalStateError, OffsetOutOfRangeError
 from faust.transport.drivers import aiokafka as driver
 from mode import Service
 from mode.utils.futures import maybe_async
@@ -208,7 +208,7 @@ class _BatchConsumer(driver.Consumer):
     async def _wait_next_records(self, timeout: float) -> tuple[dict | None, None]:
         try:
             return await self._next_records() or None, None
-        except (OffsetOutOfRangeError, NoOffsetForPartitionError) as error:
+        except OffsetOutOfRangeError as error:
             # A topic was re-created or cut by retention. The stage tells which when it is asked
             # for positions again.
             self.log.info("Positioning again after %r", error)
@@ -272,7 +272,14 @@ class _BatchConsumer(driver.Consumer):
         consumer.pause(*consumer.assignment())
         async with stage.checkpointing, stage.lock:
             stage.live, self._delivery = False, None
-            offsets = await stage.assign(inputs)
+            # It could wait on a partition that is gone, and hold up the rebalance that says so.
+            assigning = asyncio.create_task(stage.assign(inputs))
+            while not (await asyncio.wait([assigning], timeout=0.1))[0]:
+                if consumer.term is not term or stage.stopping:
+                    assigning.cancel()
+            if assigning.cancelled():
+                return
+            offsets = assigning.result()
             metrics.REBALANCES.labels(stage.name).inc()
             if consumer.term is term and len(offsets) == len(inputs) and not stage.stopping:
                 for partition, offset in offsets.items():
