@@ -1,4 +1,4 @@
-"""`python -m stream.cli.compile`: compile the kernels now, so that no command has to wait for them."""
+"""`python -m stream.cli.compile`: compile the kernels now, so that no command waits for them."""
 
 from stream.events.history import read_history
 from stream.offline.backtest import run_backtest

@@ -32,17 +32,17 @@ def list_models(settings: Settings) -> None:
 
 
 @model.command()
-@click.argument("name", required=False)
+@click.argument("wanted", metavar="[MODEL]", required=False)
 @with_settings("kafka")
-def show(settings: Settings, name: str | None) -> None:
+def show(settings: Settings, wanted: str | None) -> None:
     """A model's verdict, figures and parts. By default, the one that is deciding."""
     from stream.scoring.model import load_model
 
     registry = _read(settings)
-    if not name and not registry.decisions.model.id:
+    if not wanted and not registry.decisions.model.id:
         click.echo(_deciding(registry))
         return
-    refit = registry.find(name or registry.decisions.model.name)
+    refit = registry.find(wanted or registry.decisions.model.name)
     verdict = refit.verdict
     outcome = "Promoted over" if verdict.promoted else "Rejected in favour of"
     click.echo(f"{verdict.model}, made from the data up to {when(verdict.as_of)}")
@@ -60,18 +60,19 @@ def show(settings: Settings, name: str | None) -> None:
             click.echo(
                 printable(f"Trees: {len(made.trees)}, on {', '.join(made.trees.inputs.names)}")
             )
-        click.echo(f"Calibration: slope {made.slope:.3g}, shift {made.shift:.3g}")
+        terms = [f"{weight:+.3g}·{name}" for name, weight in made.weights._asdict().items() if weight]
+        click.echo(f"Log odds: {' '.join(terms)} {made.shift:+.3g}")
 
 
 @model.command()
-@click.argument("name")
+@click.argument("wanted", metavar="MODEL")
 @with_settings("kafka")
-def pin(settings: Settings, name: str) -> None:
-    """Make a promoted model decide until `unpin`. NAME may be `previous`."""
+def pin(settings: Settings, wanted: str) -> None:
+    """Make a promoted model decide until `unpin`. MODEL may be `previous`."""
     from stream.runtime.tools import on_kafka
 
     registry = _read(settings)
-    refit = registry.previous() if name == "previous" else registry.find(name)
+    refit = registry.previous() if wanted == "previous" else registry.find(wanted)
     if not refit.model:
         raise InputError(
             f"{refit.verdict.model} was rejected and not kept; pin one that was promoted"

@@ -158,7 +158,7 @@ def _times(columns: Columns, raw: list[Any], settings: Settings) -> np.ndarray:
         else:
             spans = map(sub, map(datetime.fromisoformat, raw), repeat(_EPOCH))
             times = np.fromiter(map(timedelta.total_seconds, spans), float, len(raw))
-        if times.min() >= values.EARLIEST_TIME:
+        if times.min() >= values.EARLIEST_TIME and times.max() < values.EARLIEST_MILLISECONDS:
             return times
     return np.array(
         columns.read("timestamp", raw, partial(values.read_time, zone=settings.zone), 0.0)

@@ -21,14 +21,14 @@ class Merge:
             self._parts.append(batch)
 
     def held(self, source: int) -> int:
-        return sum(np.count_nonzero(part.rows["source"] == source) for part in self._parts)
+        return sum(int(np.count_nonzero(part.rows["source"] == source)) for part in self._parts)
 
     def first_offset(self, source: int) -> int | None:
         offsets = [part.rows["offset"][part.rows["source"] == source] for part in self._parts]
         return next((int(found[0]) for found in offsets if found.size), None)
 
     def release(self, behind: Sequence[int] = ()) -> tuple[Transactions, np.ndarray] | None:
-        """A batch, and those of its rows, in order, that no source in `behind` can still precede."""
+        """A batch, and in order those of its rows that no source in `behind` can precede."""
         if not self._parts:
             return None
         batch = self._parts[0] if len(self._parts) == 1 else Transactions.concatenate(self._parts)

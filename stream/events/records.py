@@ -24,7 +24,7 @@ SCORED = np.dtype(
         ("unit", "f4"),
         ("threshold", "f4"),
         ("model", "u4"),
-        ("ordinary", "?"),  # The amount was no surprise for this client.
+        ("ordinary", "?"),  # Neither the amount nor the client's recent ones were a surprise.
         ("alert", "?"),
     ]
 )

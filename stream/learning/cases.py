@@ -1,4 +1,4 @@
-"""The label join. The cases depend only on which labels and transactions have come, in any order."""
+"""The label join. Only which labels and transactions have come matters, never their order."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -11,7 +11,8 @@ from stream.learning.archive import Archive
 from stream.learning.ledger import Ledger
 from stream.scoring.table import Table
 
-# An archived transaction that some label has called a fraud, or blocked.
+# An archived transaction that some label has called a fraud, or blocked. `reported` is the time of
+# its first fraud label, or NaN.
 CASE = np.dtype([*SCORED.descr, ("number", "i8"), ("reported", "f8"), ("outcome", "i8")])
 
 
@@ -76,7 +77,7 @@ class Cases:
             self._settle(keys, self._archive.find(keys))
 
     def take_changes(self) -> np.ndarray:
-        """The cases whose outcome has changed since the last call."""
+        """The cases that have become frauds, or ceased to be, since the last call."""
         changes, self._changes = self._changes, []
         return np.concatenate([np.zeros(0, np.uint8), *(c.view(np.uint8) for c in changes)]).view(
             CASE
@@ -105,7 +106,8 @@ class Cases:
     def _settle(self, keys: np.ndarray, numbers: np.ndarray) -> None:
         """Bring the cases of those keys that are archived into line with all their labels."""
         keys, numbers = keys[numbers >= 0], numbers[numbers >= 0]
-        outcomes, reports, disputed = {}, {}, set()
+        reports: dict[int, float] = {}
+        outcomes, disputed = {}, set()
         for key, time, outcome in self._ledger.labels(keys):
             outcomes[key] = outcome
             if outcome == FRAUD:
@@ -119,9 +121,9 @@ class Cases:
         cases[list(SCORED.names or ())] = self._archive.rows(numbers[chosen])
         cases["number"] = numbers[chosen]
         cases["outcome"] = [outcomes[signed[at]] for at in chosen]
-        cases["reported"] = np.maximum(
-            [reports.get(signed[at], 0.0) for at in chosen], cases["time"]
-        )
+        first_reports = [reports.get(signed[at], np.nan) for at in chosen]
+        cases["reported"] = np.maximum(first_reports, cases["time"])
         rows = self._table.place_all(keys[chosen])
-        self._changes.append(cases.compress(self._table.rows["outcome"][rows] != cases["outcome"]))
+        was_fraud = self._table.rows["outcome"][rows] == FRAUD
+        self._changes.append(cases.compress(was_fraud != (cases["outcome"] == FRAUD)))
         self._table.rows.put(rows, cases)

@@ -10,16 +10,18 @@ _BINS = 10  # And one more for missing values.
 _CALENDAR = ("hour", "weekday")
 
 
-def reference_of(model: Model, names: tuple[str, ...], features: np.ndarray) -> Reference:
+def reference_of(
+    model: Model, names: tuple[str, ...], features: np.ndarray, threshold: float
+) -> Reference:
     watched = [n for n in names if "trees" in declaration(n).readers and n not in _CALENDAR]
     columns = [model.predict(names, features), *(features[names.index(name)] for name in watched)]
     edges = np.zeros((len(columns), _BINS - 1), np.float32)
     for row, column in zip(edges, columns, strict=True):
         if (present := np.sort(column[~np.isnan(column)])).size:
             row[:] = present[np.arange(1, _BINS) * present.size // _BINS]
-    return Reference(
-        (SCORE, *watched), edges, np.array(list(map(_shares, columns, edges)), np.float32)
-    )
+    shares = np.array(list(map(_shares, columns, edges)), np.float32)
+    rates = float(columns[0].mean()), float((columns[0] > threshold).mean())
+    return Reference(*rates, (SCORE, *watched), edges, shares)
 
 
 def drift(model: Model, names: tuple[str, ...], features: np.ndarray) -> dict[str, float]:

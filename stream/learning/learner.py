@@ -17,6 +17,7 @@ from stream.learning.ledger import Ledger
 from stream.learning.refit import LEAST_FRAUDS, RefitJob
 from stream.learning.risk import assess
 from stream.learning.sample import LEAST_MATURITY, Sampler
+from stream.learning.schedule import Schedule
 from stream.learning.volume import Volumes
 from stream.models.late_labels import Delay
 from stream.scoring.features import names_with
@@ -26,7 +27,6 @@ from stream.settings import DAY, Settings
 
 _RISK_ROWS = 4_000  # In one record.
 _RECENT_ROWS = 10_000
-_REFIT_SHARE = 0.2  # A refit is due when the frauds have changed by this much.
 
 
 class Learner:
@@ -43,16 +43,18 @@ class Learner:
         for segment in self.archive.segments:
             self.volumes.add(segment.part("rows").copy())
         self.cases = Cases(self.ledger, self.archive)
-        self.decisions, self._refitted_at = Decisions(), 0.0
+        self.decisions, self._schedule = Decisions(), Schedule(settings.refit_interval)
         self.delay = Delay.estimate(np.zeros(0), np.zeros(0))
         self.take_over(epoch=0)
 
     def take_over(self, epoch: int) -> None:
         """Stamp what follows with `epoch`, and say everything again at the next `advance`."""
         self._stamp, self._rolled_on = (epoch, 0), -1
-        self._since_delay = 0
-        self._since_refit = int((self.cases.frauds["reported"] > self._refitted_at).sum())
-        self._refit_after = 0
+        self._since_delay, self._tried = 0, False
+        frauds = self.cases.frauds
+        self.cases.take_changes()
+        self._schedule.restart(frauds.compress(old := frauds["reported"] <= self._schedule.last))
+        self._schedule.note(frauds.compress(~old))
 
     def close(self) -> None:
         self.ledger.close()
@@ -88,13 +90,15 @@ class Learner:
         now = self.progress.clock = max(now, self.clock)
         changed, cases = self.cases.take_changes(), self.cases.all
         self._since_delay += changed.size
-        self._since_refit += changed.size
+        self._schedule.note(changed)
         rolling = now // DAY != self._rolled_on
         if not rolling and not changed.size:
             return []
         if rolling or self._since_delay > 0.05 * cases.size:
             self._estimate_delay(now)
-        subjects = {entity: (cases if rolling else changed)[entity] for entity in ENTITIES}
+        if rolling:  # Reversed frauds too, in case an earlier learner died before it said so.
+            changed = cases.compress(~np.isnan(cases["reported"]))
+        subjects = {entity: changed[entity] for entity in ENTITIES}
         if rolling:
             merchants = self.volumes.merchants
             subjects["merchant"] = np.append(subjects["merchant"], merchants.keys[: merchants.size])
@@ -108,28 +112,23 @@ class Learner:
         return [Risk(self._next_stamp(), rows[at : at + _RISK_ROWS]) for at in starts]
 
     def refit_if_due(self) -> RefitJob | None:
-        overdue = self.clock - self._refitted_at >= self.settings.refit_interval
         champion = load_model(self.decisions.champion)
-        replaced = (
-            champion.id and champion.decider != self.settings.decider and not self._refit_after
-        )
-        if not replaced and self._since_refit < (
-            1 if overdue else max(self._refit_after, LEAST_FRAUDS / 2)
-        ):
+        other_decider = champion.id and champion.decider != self.settings.decider
+        if not self._schedule.is_due(self.clock) and (self._tried or not other_decider):
             return None
         frauds = self.cases.frauds
         # Silence on the label feed is no evidence of honesty, so the data ends at the last report.
         as_of = min(self.clock, frauds["reported"].max(initial=0))
         self._estimate_delay(as_of)
         age = as_of + 1e-3 - frauds["time"]
-        usable = (age >= self.delay.quantile(LEAST_MATURITY)) & (
+        usable = (self.delay.quantile(LEAST_MATURITY) <= age) & (
             age < self.settings.training_window
         )
         frauds = frauds.compress(usable & (frauds["reported"] <= as_of))
         if frauds.size < LEAST_FRAUDS:
             return None
-        self._since_refit, self._refit_after = 0, int(_REFIT_SHARE * frauds.size)
-        self._refitted_at = self.clock
+        self._schedule.restart(frauds)
+        self._schedule.last, self._tried = self.clock, True
         sampler = Sampler(
             self.archive.frozen(), self.names, self.cases.all.copy(), self.delay, as_of
         )
@@ -144,7 +143,7 @@ class Learner:
     def follow(self, record: Refit | Pin) -> None:
         self.decisions.follow(record)
         if isinstance(record, Refit):
-            self._refitted_at = max(self._refitted_at, record.verdict.as_of)
+            self._schedule.last = max(self._schedule.last, record.verdict.as_of)
         if record.model:
             self.ledger.keep_model(load_model(record.model).id, record.model)
 

@@ -1,6 +1,6 @@
 """Rows to learn from: the frauds, and genuine-looking rows sampled down with weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,9 @@ class Sample:
     def __getitem__(self, rows: np.ndarray) -> "Sample":
         return Sample(self.rows.take(rows), self.features.take(rows, 1), self.evidence[rows])
 
+    def reweighted(self, factors: np.ndarray) -> "Sample":
+        return replace(self, evidence=replace(self.evidence, weight=self.evidence.weight * factors))
+
 
 @dataclass(frozen=True)
 class Sampler:
@@ -32,12 +35,13 @@ class Sampler:
     delay: Delay
     as_of: float
 
-    def draw(self, frauds: np.ndarray, start: float, end: float, size: int) -> Sample:
-        """Of the transactions in [start, end): those of `frauds`, and about `size` others."""
+    def draw(self, frauds: np.ndarray, start: float, end: float) -> Sample:
+        """Of the transactions in [start, end): those of `frauds`, and several others for each."""
         end = min(end, self.as_of - self.delay.quantile(LEAST_MATURITY) + 1e-3)
         frauds = frauds.compress((frauds["time"] >= start) & (frauds["time"] < end))
         fraud_share = min(1.0, _MOST_FRAUDS / max(frauds.size, 1))
         kept_frauds = frauds["number"][_luck(frauds) < fraud_share]
+        size = max(4 * kept_frauds.size, min(40 * kept_frauds.size, 25_000), 5_000)
         others, weights = self._others(start, end, size)
         # A blocked payment's outcome is unknown, so it is no example of anything.
         unlabelled = ~np.isin(others, self.cases["number"][self.cases["outcome"] != GENUINE])

@@ -132,7 +132,7 @@ def _map(path: Path, item: np.dtype, count: int, offset: int = 0) -> np.ndarray:
         return np.asarray(np.memmap(path, item, "r", offset, count))
     except (FileNotFoundError, ValueError):
         raise FormatError(
-            f"{path} is missing or cut short; delete the data directory, and the learner rebuilds it"
+            f"{path} is missing or cut short; delete the data directory to have it rebuilt"
         ) from None
 
 

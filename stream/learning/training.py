@@ -9,19 +9,28 @@ import numpy as np
 from stream.events.packing import pack
 from stream.learning.sample import Sample
 from stream.models.adaptive import Adaptive
-from stream.models.inputs import Inputs
-from stream.models.late_labels import Evidence, calibrate
+from stream.models.inputs import Inputs, positions
+from stream.models.late_labels import calibrate
 from stream.models.linear import Linear
+from stream.models.trees import Trees
 from stream.scoring.features import declaration
-from stream.scoring.model import Model
+from stream.scoring.model import INTENSITY_INPUTS, Model, Weights
 from stream.scoring.scorer import comparable
 from stream.settings import Settings
 
+_USUAL_WEIGHTS = {
+    "intensity": Weights(intensity=1.0),
+    "mixed": Weights(mixed=1.0),
+    "trees": Weights(trees=1.0),
+    "stack": Weights(mixed=0.35, trees=0.65),
+}
+_HALF_LIVES = 4  # In the training window.
 _CHECK_SHARE = 0.25  # Of the frauds: the latest choose the number of trees and the calibration.
 _SMALL_MODEL_ROWS = 15_000  # Enough for the few dozen parameters of the other two methods.
 
 
 def train(sample: Sample, names: tuple[str, ...], settings: Settings, as_of: float) -> Model:
+    sample = _favouring_the_recent(sample, settings.training_window / _HALF_LIVES)
     rows, evidence = sample.rows, sample.evidence
     units, owners = np.unique(rows["unit"], return_inverse=True)
     unit = float(units[np.bincount(owners, evidence.weight).argmax()])
@@ -31,12 +40,16 @@ def train(sample: Sample, names: tuple[str, ...], settings: Settings, as_of: flo
     frauds, everything = np.flatnonzero(evidence.fraud), np.arange(rows.size)
     earlier, later = np.split(everything, [frauds[int(frauds.size * (1 - _CHECK_SHARE))]])
     model = _small_models(sample, names, settings.decider)
-    if settings.decider in ("stack", "trees"):
-        margins = _add_trees(model, sample, names, settings, earlier, later)
-    else:
-        trial = _small_models(sample[earlier], names, settings.decider)
-        margins = trial.margins(names, sample[later].features)
-    model.slope, model.shift = calibrate(margins, evidence[later])
+    usual = np.array(_USUAL_WEIGHTS[settings.decider])
+    trial = _small_models(sample[earlier], names, settings.decider)
+    if usual[-1]:
+        trial.trees, model.trees = _trees(sample, names, settings, earlier, later)
+    held_out = sample.features.take(later, 1)
+    margins = trial.margins(names, held_out, trial.population(names, held_out))
+    *usual[usual > 0], model.shift = calibrate(
+        margins[usual > 0], evidence[later], usual[usual > 0]
+    )
+    model.weights = Weights(*usual.tolist())
     model.unit, model.typical_value = unit, float(np.median(rows["value"][known]))
     model.as_of, (model.seen_from, model.seen_until) = as_of, rows["time"][[0, -1]].tolist()
     return model
@@ -45,6 +58,12 @@ def train(sample: Sample, names: tuple[str, ...], settings: Settings, as_of: flo
 def identified(model: Model) -> Model:
     """Named after its content, so that no two models share a name."""
     return msgspec.structs.replace(model, id=zlib.crc32(pack(model)) or 1)
+
+
+def _favouring_the_recent(sample: Sample, half_life: float) -> Sample:
+    """So that a new pattern of fraud is not drowned by the months before it."""
+    recency = 0.5 ** ((sample.rows["time"][-1] - sample.rows["time"]) / half_life)
+    return sample.reweighted(recency / recency.mean())
 
 
 def _inputs(sample: Sample, names: tuple[str, ...], reads: Callable[[tuple], bool]) -> Inputs:
@@ -57,41 +76,38 @@ def _small_models(sample: Sample, names: tuple[str, ...], decider: str) -> Model
     linear = Linear.fit(
         inputs, inputs.encode(names, sample.features), evidence, sample.rows["client"]
     )
-    history = ("client_frauds", "client_recent_frauds", "exposure", "wait")
-    frauds, recent, exposure, wait = sample.features[list(map(names.index, history))].astype(float)
+    frauds, recent, exposure, wait = sample.features[positions(INTENSITY_INPUTS, names)].astype(
+        float
+    )
     return Model(decider, linear, Adaptive.fit(frauds, recent, exposure, wait, evidence))
 
 
 def _thinned(sample: Sample) -> Sample:
-    evidence, kept, weight = sample.evidence, [], sample.evidence.weight.copy()
-    for rows in (np.flatnonzero(evidence.fraud), np.flatnonzero(~evidence.fraud)):
-        stride = rows.size // _SMALL_MODEL_ROWS + 1
+    fraud, kept, factors = sample.evidence.fraud, [], np.ones(sample.rows.size)
+    for rows in (np.flatnonzero(fraud), np.flatnonzero(~fraud)):
+        factors[rows] = stride = rows.size // _SMALL_MODEL_ROWS + 1
         kept.append(rows[::stride])
-        weight[rows] *= stride
-    reweighted = Evidence(evidence.fraud, evidence.maturity, weight)
-    return Sample(sample.rows, sample.features, reweighted)[np.sort(np.concatenate(kept))]
+    return sample.reweighted(factors)[np.sort(np.concatenate(kept))]
 
 
-def _add_trees(
-    model: Model,
+def _trees(
     sample: Sample,
     names: tuple[str, ...],
     settings: Settings,
     earlier: np.ndarray,
     later: np.ndarray,
-) -> np.ndarray:
-    """Returns log odds for the later rows, from trees that were not fitted to them.
+) -> tuple[Trees, Trees]:
+    """Trees fitted to the earlier rows until the later gain no more, and as many fitted to all.
 
-    The stack reads the other methods' outputs as they were archived, and so always from models
-    that were fitted before the transaction.
+    The stack reads the intensities as they were archived, so always from an earlier model.
     """
     from stream.models.boosting import Booster
 
-    inputs = _inputs(sample, names, lambda readers: bool({"trees", model.decider} & set(readers)))
-    directions = {name: declaration(name).direction for name in inputs.names}
-    booster = Booster(
-        inputs, inputs.encode(names, sample.features), sample.evidence, directions, settings
+    inputs = _inputs(
+        sample, names, lambda readers: bool({"trees", settings.decider} & set(readers))
     )
+    directions = {name: declaration(name).direction for name in inputs.names}
+    x = inputs.encode(names, sample.features)
+    booster = Booster(inputs, x, sample.evidence, directions, settings)
     trial = booster.fit_until_no_better(earlier, later)
-    model.trees = booster.fit(np.arange(sample.rows.size), round(len(trial) * 1.1))
-    return trial.margins(names, sample.features.take(later, 1))
+    return trial, booster.fit(np.arange(sample.rows.size), round(len(trial) * 1.1))

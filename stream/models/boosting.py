@@ -12,7 +12,9 @@ from stream.models.trees import MAX_DEPTH, Trees
 from stream.settings import Settings
 
 _MOST_LEAVES = 4_000  # In all trees together. It keeps a model within one record.
-_PATIENCE = 20  # Rounds
+_FRAUDS_A_LEAF = 250  # Few frauds support only small trees.
+_MANY_FRAUDS = 2_000  # From here on the data shows each feature's direction by itself.
+_PATIENCE = 15  # Rounds
 
 
 class Booster:
@@ -27,19 +29,22 @@ class Booster:
         settings: Settings,
     ) -> None:
         self._inputs, self._evidence = inputs, evidence
-        self._base, self._most_rounds = evidence.base_margin, _MOST_LEAVES // settings.leaves
+        frauds = int(evidence.fraud.sum())
+        leaves, few = min(4 + frauds // _FRAUDS_A_LEAF, settings.leaves), int(frauds < _MANY_FRAUDS)
+        self._base, self._most_rounds = evidence.base_margin, _MOST_LEAVES // max(leaves, 10)
         self._parameters: dict[str, Any] = {
-            "num_leaves": settings.leaves,
+            "num_leaves": leaves,
             "max_depth": MAX_DEPTH,
             "learning_rate": settings.learning_rate,
             "feature_fraction": settings.feature_fraction,
             "lambda_l2": settings.regularization,
-            "monotone_constraints": [directions.get(name, 0) for name in inputs.names],
+            "monotone_constraints": [few * directions.get(name, 0) for name in inputs.names],
             "max_delta_step": 4.0,  # Newton's step overshoots where frauds are rare.
             "min_data_in_leaf": 1,  # LightGBM infers counts from curvature, which is uneven here.
             "min_sum_hessian_in_leaf": 0.05,
             "min_data_per_group": 20,
-            "max_bin": 127,
+            # Fraud meets sharp limits in the amount, so that gets the finest grid.
+            "max_bin_by_feature": [1_023 if name == "amount" else 127 for name in inputs.names],
             "metric": "none",
             "num_threads": 1,
             "deterministic": True,

@@ -76,20 +76,23 @@ def expit(margin: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-np.clip(margin, -30, 30)))
 
 
-def logit(probability: np.ndarray) -> np.ndarray:
+def logit(probability: np.ndarray | float) -> np.ndarray:
     return np.log(probability / (1 - probability))
 
 
-def calibrate(margin: np.ndarray, evidence: Evidence) -> tuple[float, float]:
-    """Platt's slope and shift, drawn towards 1 and 0 where the frauds are few."""
-    x = np.stack([margin, np.ones_like(margin)])
-    identity, precision = np.array([1.0, 0.0]), np.diag([25.0, 4.0])
-    fit = identity
+def calibrate(margins: np.ndarray, evidence: Evidence, usual: np.ndarray) -> list[float]:
+    """Platt scaling of several models at once: a weight for each row of log odds, then a shift.
+
+    They are drawn towards the `usual` weights and no shift, which matters where frauds are few.
+    """
+    x = np.vstack([margins, np.ones(margins.shape[1])])
+    start, precision = np.array([*usual, 0.0]), np.diag([25.0] * len(usual) + [4.0])
+    fit = start
     for _ in range(50):
         gradient, information = evidence.derivatives(fit @ x)
-        slope = x @ gradient + precision @ (fit - identity)
+        slope = x @ gradient + precision @ (fit - start)
         step = np.linalg.solve((x * information) @ x.T + precision, slope)
         fit = fit - step / max(1.0, np.abs(step @ x).max() / 2)
         if np.abs(step).max() < 1e-6:
             break
-    return max(float(fit[0]), 0.05), float(fit[1])
+    return fit.tolist()

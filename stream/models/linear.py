@@ -11,6 +11,9 @@ from stream.models.late_labels import Evidence
 
 # A number is clipped, and its signed square root taken to tame long tails. A missing one adds 0.
 TERM = np.dtype([("low", "f4"), ("high", "f4"), ("centre", "f4"), ("coefficient", "f4")])
+_RIDGE = 15.0  # On standardised terms, many of which say nearly the same.
+# Where most clients have one row, Laplace's σ runs away, and shrinks every unseen client's odds.
+_MOST_SIGMA = 0.5
 _SHRINKAGE = 5.0  # Frauds that a category needs before its own rate counts for half.
 
 
@@ -53,7 +56,12 @@ class Linear(msgspec.Struct, array_like=True):
         scale = np.maximum(design.std(axis=1), 1e-3)
         groups = np.unique(clients, return_inverse=True)[1]
         fit = mixed.fit(
-            design.T / scale, evidence.fraud, groups, evidence.exposure, ridge=4.0, max_sigma=1.5
+            design.T / scale,
+            evidence.fraud,
+            groups,
+            evidence.exposure,
+            ridge=_RIDGE,
+            max_sigma=_MOST_SIGMA,
         )
         terms["coefficient"] = fit.coefficients[1:] / scale
         return cls(inputs, float(fit.coefficients[0]), terms, effects, float(fit.sigma))

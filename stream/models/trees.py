@@ -15,6 +15,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from stream.models.inputs import CODES, Inputs
 
 MAX_LEAVES, MAX_DEPTH = 32, 6
+_LARGEST = float(np.finfo(np.float32).max)
 _BLOCK = 256  # Rows whose inputs stay in the processor's cache while all the trees pass.
 
 SPLIT = np.dtype(
@@ -104,7 +105,7 @@ class _Flattened:
             codes = [int(code) for code in node["threshold"].split("||")]
             self.goes_left.append(np.isin(np.arange(CODES), codes))
             return node["split_feature"], 0, remaining, len(self.goes_left) - 1, False
-        exact = min(max(node["threshold"], -3e38), 3e38)
+        exact = min(max(node["threshold"], -_LARGEST), _LARGEST)
         threshold = np.float32(exact)
         if float(threshold) > exact:  # Rounded down, it splits float32 values as LightGBM does.
             threshold = np.nextafter(threshold, np.float32(-np.inf))
@@ -160,7 +161,7 @@ def _margins(
                 _mark_right(values, split, goes_left, split["remaining"], remaining)
             exits = leaves[bounds[tree] + tree :]
             for i in range(block.size):
-                block[i] += exits[trailing_zeros(remaining[i])]
+                block[i] += exits[trailing_zeros(remaining[i])]  # type: ignore[call-arg]
     return margins
 
 

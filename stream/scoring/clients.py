@@ -24,6 +24,7 @@ CLIENT = np.dtype(
         ("hour_count", "f4"),
         ("day_count", "f4"),
         ("long_count", "f4"),
+        ("bursts", "f4"),
         ("day_spend", "f4"),
         ("suspicion", "f4"),
         ("probes", "f4"),
@@ -100,7 +101,7 @@ def expect(
     long: float,
     expected: np.ndarray,
 ) -> None:
-    """Keep the frauds that the mixed model expected of each client, to set against the confirmed."""
+    """Keep the frauds that the mixed model expected of a client, to set against the confirmed."""
     for i, row in enumerate(rows):
         client, time = clients[row], scored[i]["time"]
         client["expected_frauds"] *= _fade(max(time - client["expected_at"], 0.0), long)
@@ -110,7 +111,7 @@ def expect(
 
 
 @kernel
-def _fade(elapsed: float, window: float) -> float:
+def _fade(elapsed: float, window: float) -> Any:
     """Exactly zero once it is too small to matter, which spares the exponential."""
     return np.exp(np.float32(-elapsed / window)) if elapsed < 12 * window else np.float32(0)
 
@@ -129,13 +130,14 @@ def _describe(transaction: Any, f: Any) -> None:
 @kernel
 def _pace(client: Any, time: float, short: float, long: float, f: Any) -> None:
     elapsed, late = max(time - client["last"], 0.0), max(client["last"] - time, 0.0)
-    hour, day = _fade(elapsed, HOUR), _fade(elapsed, DAY)
+    hour, day, month = _fade(elapsed, HOUR), _fade(elapsed, DAY), _fade(elapsed, long)
     client["minutes_count"] *= _fade(elapsed, 5 * MINUTE)
     client["hour_count"] *= hour
     client["probes"] *= hour
     client["day_count"] *= day
     client["day_spend"] *= day
-    client["long_count"] *= _fade(elapsed, long)
+    client["long_count"] *= month
+    client["bursts"] *= month
     if client["suspicion"]:
         client["suspicion"] *= _fade(elapsed, short)
     client["first"], client["last"] = min(time, client["first"]), max(time, client["last"])
@@ -149,6 +151,8 @@ def _pace(client: Any, time: float, short: float, long: float, f: Any) -> None:
         client["hour_count"] * hour,
     )
     f["day_count"], f["long_count"] = client["day_count"] * day, client["long_count"] * month
+    client["bursts"] += month * min(f["hour_count"], 1)
+    f["bursts"] = client["bursts"] * month
     client["minutes_count"] += minutes
     client["hour_count"] += hour
     client["day_count"] += day
@@ -309,4 +313,4 @@ def _record(transaction: Any, client: Any, f: Any, scored: Any) -> None:
     scored["merchant"], scored["device"] = transaction["merchant"], transaction["device"]
     scored["time"], scored["client_since"] = transaction["time"], client["first"]
     scored["value"], scored["unit"] = transaction["value"], transaction["unit"]
-    scored["ordinary"] = not f["amount_z"] > 2
+    scored["ordinary"] = not (f["amount_z"] > 2.5 or f["suspicion"] > 0.9)

@@ -14,7 +14,7 @@ class Feature(NamedTuple):
 
 
 BOTH = ("trees", "mixed")
-STACK = ("stack",)  # Another model's output, which only the stack reads.
+STACK = ("stack",)  # An intensity model's output, which only the stack reads.
 NO_HABIT = "no usual amount to compare with"
 CLEAN_CLIENT = "no confirmed fraud for this client"
 CLEAN_MERCHANT = "no confirmed fraud at this merchant"
@@ -45,6 +45,7 @@ FEATURES = (
     Feature("hour_count", "about {:.1f} other transactions by this client in the past hour", "no other transaction by this client in the past hour", 1, BOTH),
     Feature("day_count", "about {:.1f} other transactions by this client in the past day", "no other transaction by this client in the past day", 0, BOTH),
     Feature("long_count", "about {:.0f} earlier transactions by this client in recent weeks", "no earlier transaction by this client in recent weeks", 0, BOTH),
+    Feature("bursts", "about {:.1f} quick repeat charges by this client in recent weeks", "no quick repeat charges by this client in recent weeks", 0, BOTH),
     Feature("odd_hour", "an hour of the day that is {:.0%} of the way to this client's least usual", "no usual hour to compare with", 1, BOTH),
     Feature("new_merchant", "a merchant that this client has not used lately", "not a change of merchant", 0, BOTH),
     Feature("new_device", "a device that this client has not used lately", "not a change of device", 0, BOTH),
@@ -53,13 +54,13 @@ FEATURES = (
     Feature("device_age", "this client has been on this device for {span}", "no history on this device"),
 
     Feature("client_frauds", "this client's confirmed frauds weigh {:.2f}, older ones counting less", CLEAN_CLIENT, 1),
-    Feature("client_recent_frauds", "this client's latest confirmed frauds weigh {:.2f}", CLEAN_CLIENT, 1),
+    Feature("client_recent_frauds", "this client's latest confirmed frauds weigh {:.2f}", CLEAN_CLIENT, 1, BOTH),
     Feature("client_odd_frauds", "this client's latest confirmed frauds of unusual amounts weigh {:.2f}", "no confirmed fraud of an unusual amount for this client", 1),
-    Feature("client_rate", "{:.1%} of this client's transactions were confirmed frauds", CLEAN_CLIENT, 1),
+    Feature("client_rate", "{:.1%} of this client's transactions were confirmed frauds", CLEAN_CLIENT, 1, BOTH),
     Feature("client_last_fraud", "this client's last confirmed fraud was {span} ago", CLEAN_CLIENT),
     Feature("client_first_fraud", "this client's current run of frauds began {span} ago", CLEAN_CLIENT),
 
-    Feature("merchant_frauds", "this merchant's confirmed frauds weigh {:.2f}, older ones counting less", CLEAN_MERCHANT, 1),
+    Feature("merchant_frauds", "this merchant's confirmed frauds weigh {:.2f}, older ones counting less", CLEAN_MERCHANT, 1, BOTH),
     Feature("merchant_recent_frauds", "this merchant's latest confirmed frauds weigh {:.2f}", CLEAN_MERCHANT, 1),
     Feature("merchant_ordinary_frauds", "this merchant's latest confirmed frauds of ordinary amounts weigh {:.2f}", "no confirmed fraud of an ordinary amount at this merchant", 1, BOTH),
     Feature("merchant_rate", "{:.1%} of this merchant's transactions were confirmed frauds", "a merchant with no history", 1, BOTH),
@@ -75,10 +76,10 @@ FEATURES = (
 
     Feature("intensity", "this client's fraud intensity is {:.2g} a day", "", 1, STACK),
     Feature("fitted_intensity", "the trend of this client's frauds gives {:.2%} since its previous transaction", CLEAN_CLIENT, 1, STACK),
-    Feature("mixed", "the mixed model gives log odds of {:+.1f}", "the mixed model is not fitted yet", 1, STACK),
 
+    Feature("mixed", "the mixed model gives log odds of {:+.1f}", "", 0, ()),
     Feature("wait", "{span} in which a fraud could have come", "", 0, ()),
-    Feature("exposure", "this client has been watched for {span}", "a new client", 0, ()),
+    Feature("exposure", "this client has been watched for {span}", "a new client", 0, BOTH),
     Feature("expected_frauds", "{:.2f} frauds were expected of this client", "a new client", 0, ()),
 )
 # fmt: on
@@ -97,5 +98,6 @@ def declaration(name: str) -> Feature:
     """Also for an attribute, and for a feature that only an older model knows."""
     if name in BY_NAME:
         return BY_NAME[name]
-    shown = name.removeprefix(ATTRIBUTE_PREFIX).replace("{", "{{").replace("}", "}}")
-    return Feature(name, f"{shown} is {{}}", f"{shown} is zero or not given", 0, BOTH)
+    shown = name.removeprefix(ATTRIBUTE_PREFIX)
+    escaped = shown.replace("{", "{{").replace("}", "}}")
+    return Feature(name, f"{escaped} is {{}}", f"{shown} is zero or not given", 0, BOTH)

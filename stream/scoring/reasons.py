@@ -21,15 +21,13 @@ def reasons(
     most: int = 3,
 ) -> list[list[Reason]]:
     """For each transaction, the features that raised its score most. There is always one."""
-    inputs, contributions = model.contributions(names, features)
-    if not inputs:
-        return [[Reason("base_rate", None, 0.0, "the fraud rate of all transactions")]] * len(texts)
+    contributions = model.contributions(names, features)
     top = np.argsort(-contributions, axis=0, kind="stable")[:most]
     amounts = np.take_along_axis(contributions, top, 0).round(3).T.tolist()
     reader = FeatureReader(names)
     return [
         [
-            reader.reason(inputs[index], amount, values, text)
+            reader.reason(names[index], amount, values, text)
             for rank, (index, amount) in enumerate(zip(indices, row_amounts, strict=True))
             if amount > 0 or rank == 0
         ]

@@ -32,7 +32,7 @@ class Repeats(msgspec.Struct, array_like=True):
 
 
 @njit(cache=True, inline="always")
-def _slot_of(ids: np.ndarray, half: int, key: np.uint64) -> int:
+def _slot_of(ids: np.ndarray, half: int, key: np.uint64) -> np.int64:
     slot = np.int64(key) & (_SLOTS - 1)
     while ids[half, slot] != 0 and ids[half, slot] != key:
         slot = (slot + 1) & (_SLOTS - 1)

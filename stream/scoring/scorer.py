@@ -159,9 +159,9 @@ class Scorer:
         features[_AMOUNT, ~comparable(rows["unit"], model.unit)] = np.nan
         population = model.population(names, features)
         clients.expect(state, held, rows, population, rules.long_window, features[_EXPECTED])
-        margins, adaptive = model.stack(names, features, population)
+        probability, adaptive = model.probabilities(model.margins(names, features, population))
 
-        rows["fraud_probability"] = probability = model.calibrated(margins)
+        rows["fraud_probability"] = probability
         rows["intensity_probability"] = adaptive if rules.adaptive else features[_FITTED]
         rows["alert"] = probability > rules.threshold
         rows["threshold"], rows["model"] = rules.threshold, model.id
@@ -174,7 +174,7 @@ class Scorer:
         )
 
     def _make_room(self, rules: Rules) -> None:
-        """Forget the idle. This happens only when the table is full, so at the same row in any run."""
+        """Forget the idle. Only a full table does, so it happens at the same row in any run."""
         last = self.clients.used["last"]
         # The newest clients tell the time. Their median ignores a stray timestamp.
         keep = last >= np.median(last[-101:]) - rules.client_ttl

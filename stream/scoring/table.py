@@ -16,6 +16,8 @@ class SavedTable(msgspec.Struct, array_like=True):
 class Table:
     """Rows stay in order of insertion. A new row is all zeros."""
 
+    size: int
+
     def __init__(self, dtype: np.dtype, capacity: int = _SMALLEST) -> None:
         self._rebuild(np.zeros(0, np.uint64), np.zeros(0, dtype), capacity)
 
@@ -66,7 +68,7 @@ class Table:
 
 
 @njit(cache=True, inline="always")
-def _slot_of(slots: np.ndarray, keys: np.ndarray, key: np.uint64) -> int:
+def _slot_of(slots: np.ndarray, keys: np.ndarray, key: np.uint64) -> np.int64:
     """Linear probing: where the key is, or the free slot where it belongs."""
     slot = np.int64(key) & (slots.size - 1)
     while slots[slot] >= 0 and keys[slots[slot]] != key:

@@ -21,7 +21,7 @@ _TOPICS = ("transactions", "labels", "scores", "alerts", "dead_letters")
 @click.command()
 @click.option(
     "--duration",
-    help="Stop after this long, such as 30 or 2m. [default: at Ctrl-C, or after 60s without a terminal]",
+    help="Stop after this long, such as 30 or 2m. [default: Ctrl-C, or 60s without a terminal]",
 )
 @click.option(
     "--brokers",
@@ -50,7 +50,7 @@ def demo(duration: str | None, brokers: str | None, traffic_only: bool, seed: in
 
         if traffic_only:
             showing.feed_only(
-                load_settings(**{"brokers": brokers} if brokers else {}), seed, seconds
+                load_settings(None, **{"brokers": brokers} if brokers else {}), seed, seconds
             )
             return
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fraud-stream-demo-")))

@@ -75,8 +75,9 @@ async def _present(
     while not await watcher.is_ready():
         await asyncio.sleep(0.2)
     footer = (
-        f"Kafka {settings.brokers}: produce to {settings.transactions_topic} and {settings.labels_topic}, "
-        f"read {settings.scores_topic} and {settings.alerts_topic}. Metrics: {watcher.url}/metrics"
+        f"Kafka {settings.brokers}: produce to {settings.transactions_topic} and "
+        f"{settings.labels_topic}, read {settings.scores_topic} and {settings.alerts_topic}. "
+        f"Metrics: {watcher.url}/metrics"
     )
 
     async def feed() -> None:

@@ -81,9 +81,10 @@ class DemoView:
 
     def summary(self) -> str:
         promoted = [verdict.model for verdict in self._watcher.verdicts if verdict.promoted]
+        refits, deciding = len(self._watcher.verdicts), promoted[-1] if promoted else "the prior"
         return (
-            f"Summary after {self.day} simulated days: {self._sentence()}. {len(promoted)} of "
-            f"{len(self._watcher.verdicts)} refits were promoted, and {(promoted or ['the prior'])[-1]} decides."
+            f"Summary after {self.day} simulated days: {self._sentence()}. "
+            f"{len(promoted)} of {refits} refits were promoted, and {deciding} decides."
         )
 
     def _phase(self) -> str:
@@ -118,4 +119,5 @@ class DemoView:
 
     def _verdict(self, verdict: Verdict) -> str:
         outcome = "promoted" if verdict.promoted else "rejected"
-        return f"day {(verdict.as_of - self._start) / DAY:.0f}: {verdict.model or 'challenger'} {outcome}, {verdict.reason}"
+        day = (verdict.as_of - self._start) / DAY
+        return f"day {day:.0f}: {verdict.model or 'challenger'} {outcome}, {verdict.reason}"

@@ -43,8 +43,7 @@ class Period:
         frauds = learner.cases.frauds
         as_of = min(learner.clock, frauds["reported"].max(initial=0))
         sampler = Sampler(learner.archive, learner.names, learner.cases.all, learner.delay, as_of)
-        size = min(max(6 * frauds.size, 30_000), 300_000)
-        sample = sampler.draw(frauds, as_of - learner.settings.training_window, np.inf, size)
+        sample = sampler.draw(frauds, as_of - learner.settings.training_window, np.inf)
         period = cls(Path(mkdtemp(dir=folder)), learner.names, as_of)
         arrays = {"rows": sample.rows, "features": sample.features, **vars(sample.evidence)}
         np.savez(period.folder / "sample.npz", **arrays)

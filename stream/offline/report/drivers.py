@@ -32,11 +32,11 @@ def importances(backtest: Backtest) -> list[Importance]:
     means = []
     for numbers in (np.arange(first, archive.end), frauds.to_numpy().astype(int)):
         features = archive.features(_thinned(numbers), learner.names)
-        names, values = model.contributions(learner.names, features)
+        values = model.contributions(learner.names, features)
         means.append(abs(values).sum(1) / max(values.shape[1], 1))
     found = [
         Importance(name, re.sub(r"\{.*?\}", "…", declaration(name).sentence), overall, among_frauds)
-        for name, overall, among_frauds in zip(names, *means, strict=True)
+        for name, overall, among_frauds in zip(learner.names, *means, strict=True)
         if overall or among_frauds
     ]
     return sorted(found, key=lambda row: -row.overall - row.among_frauds)[:_FEATURES_SHOWN]
