@@ -1,0 +1,84 @@
+"""Real bytes through the real decoder, scorer and learner, with no broker and a manual clock."""
+
+import json
+from datetime import UTC, datetime
+
+import numpy as np
+
+from stream.events.decoding import LabelDecoder, TransactionDecoder
+from stream.events.packing import pack, unpack
+from stream.events.records import Arrivals, LogRecord, Rules
+from stream.events.text import keys_of
+from stream.learning.learner import Learner
+from stream.scoring.outputs import to_json
+from stream.scoring.scorer import Scorer
+from stream.settings import DAY, make_settings
+
+START = datetime(2026, 3, 1, tzinfo=UTC).timestamp()
+NOW = START + 2_000 * DAY
+
+
+def transaction(number, day=0.0, client="c", amount=50.0, **fields):
+    timestamp = datetime.fromtimestamp(START + day * DAY, UTC).isoformat()
+    required = {"transaction_id": f"t-{number}", "client_id": client, "timestamp": timestamp}
+    return {**required, "amount": amount, **fields}
+
+
+def label(number, day, outcome="fraud"):
+    return {"transaction_id": f"t-{number}", "outcome": outcome, "timestamp": START + day * DAY}
+
+
+def encoded(messages):
+    return [json.dumps(m).encode() if isinstance(m, dict) else m for m in messages]
+
+
+def decode(messages, now=NOW, **settings):
+    """The good rows, and the refusals by position."""
+    decoder = TransactionDecoder(make_settings(**settings))
+    batch, refused = decoder.decode(encoded(messages), np.full(len(messages), now))
+    return batch.take(np.delete(np.arange(len(batch)), list(refused))), refused
+
+
+class Driver:
+    def __init__(self, directory=None, **settings):
+        self.given, self.settings = settings, make_settings(**settings, shards=1)
+        self.scorer, self.alerts, self.duplicates = Scorer(), [], 0
+        self.directory, self.learner = directory, directory and Learner(directory, self.settings)
+
+    def apply(self, record):
+        return self.scorer.apply(unpack(pack(record), LogRecord))
+
+    def score(self, *messages, now=NOW):
+        batch, _ = decode(messages, now, **self.given)
+        self.outputs = outputs = self.apply(Arrivals(Rules.of(self.settings), batch))
+        self.duplicates += outputs.duplicates
+        if self.learner:
+            self.learner.add_scored(outputs.scored)
+        scores = outputs.scores()
+        self.alerts += map(json.loads, to_json(outputs.alerts(scores)))
+        return list(map(json.loads, to_json(scores)))
+
+    def features(self, message):
+        self.score(message)
+        scored = self.outputs.scored
+        return dict(zip(scored.names, scored.features[:, 0].tolist(), strict=True))
+
+    def label(self, *messages, letter_of=lambda row: None):
+        rows, refused = LabelDecoder(self.settings).decode(
+            encoded(messages), np.full(len(messages), NOW)
+        )
+        assert not refused
+        return self.learner.add_labels(rows, NOW, letter_of)
+
+    def advance(self, day):
+        for risk in self.learner.advance(START + day * DAY):
+            self.apply(risk)
+
+    def restart_learner(self):
+        self.learner.close()
+        self.learner = Learner(self.directory, self.settings)
+        self.learner.take_over(self.scorer.decisions.risk_stamp[0] + 1)
+
+    def state(self, client):
+        row = self.scorer.clients.find(keys_of([client]))[0]
+        return self.scorer.clients.rows[row] if row >= 0 else None

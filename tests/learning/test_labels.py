@@ -1,0 +1,241 @@
+"""Labels, and what they do to the next score."""
+
+import itertools
+import math
+import random
+
+import numpy as np
+import pytest
+
+from stream.errors import FormatError, InputError
+from stream.events.columns import dead_letter
+from stream.events.packing import pack
+from stream.events.values import Refusal
+from stream.learning import segments
+from stream.learning.clock import Clock
+from stream.learning.explanation import explain_transaction
+from stream.learning.learner import Learner
+from stream.learning.quality import quality
+from stream.settings import DAY
+from tests.driver import NOW, START, Driver, label, transaction
+
+HISTORY = [transaction(n, n // 2, "ab"[n % 2], merchant_id="ab"[n % 2]) for n in range(40)]
+NEXT = [transaction(90 + n, 22, client, merchant_id=client) for n, client in enumerate("ab")]
+
+
+def letter(row):
+    return dead_letter(Refusal("unmatched_label", ""), "labels", 0, row, b"{}")
+
+
+@pytest.fixture
+def make(tmp_path):
+    made = []
+
+    def driver(history=HISTORY, **settings):
+        made.append(Driver(tmp_path / str(len(made)), **settings))
+        if history:
+            made[-1].score(*history)
+        return made[-1]
+
+    yield driver
+    for each in made:
+        each.learner.close()
+
+
+def outcome(driver):
+    """The next scores and their features, once everything has been said afresh."""
+    driver.advance(20.5)
+    driver.advance(21)
+    return driver.score(*NEXT), pack(driver.outputs.scored)
+
+
+@pytest.mark.parametrize("form", ["adaptive", "homogeneous", "linear", "quadratic"])
+@pytest.mark.parametrize("window", ["0", "30d"])
+def test_a_fraud_raises_its_clients_intensity_and_no_others(make, form, window):
+    labelled, plain = (make(intensity=form, intensity_window=window) for _ in range(2))
+    labelled.label(label(38, day=20))
+    (a, b), (plain_a, plain_b) = outcome(labelled)[0], outcome(plain)[0]
+    assert a["intensity_probability"] > 2 * plain_a["intensity_probability"]
+    assert b["intensity_probability"] == plain_b["intensity_probability"]
+
+
+def test_the_homogeneous_form_gives_the_papers_probability(make):
+    driver = make(intensity="homogeneous", intensity_window="0")
+    driver.label(label(8, day=20), label(38, day=20))
+    # Two frauds, the last 20 days after the origin, and then three days between transactions.
+    assert outcome(driver)[0][0]["intensity_probability"] == pytest.approx(
+        1 - math.exp(-2 / 20 * 3)
+    )
+
+
+def test_a_rolling_window_drops_a_fraud_without_any_new_label(make):
+    driver = make(intensity="homogeneous", intensity_window="10d")
+    driver.label(label(38, day=20))
+    driver.advance(20)
+    assert driver.score(transaction(90, 21, "a"))[0]["intensity_probability"] > 0
+    driver.advance(30)
+    assert driver.score(transaction(91, 31, "a"))[0]["intensity_probability"] == 0
+
+
+def test_a_merchants_rate_counts_only_transactions_old_enough_to_be_reported(make):
+    driver = make([transaction(n, n / 50, n, merchant_id="m") for n in range(1_000)])
+    driver.label(*(label(n, n / 50 + 10) for n in range(0, 500, 5)))
+    driver.advance(20)
+    assert driver.features(transaction("x", 20, merchant_id="m"))["merchant_rate"] == pytest.approx(
+        0.2, rel=0.05
+    )
+
+
+def test_a_won_dispute_leaves_no_trace_even_if_the_old_label_comes_again(make):
+    driver = make()
+    for message in (label(38, 19.5), label(38, 20, "genuine"), label(38, 19.5)):
+        driver.label(message)
+        driver.advance(20)
+    assert outcome(driver) == outcome(make())
+
+
+def test_the_same_label_twice_counts_once(make):
+    once, twice = make(), make()
+    assert once.label(label(38, 20)) == {"fraud": 1}
+    assert twice.label(label(38, 20), label(38, 20)) + twice.label(label(38, 20.2)) == {
+        "fraud": 1,
+        "repeated": 2,
+    }
+    assert outcome(once) == outcome(twice)
+
+
+def test_of_opposite_labels_with_one_timestamp_fraud_wins_in_either_order(make):
+    for order in itertools.permutations([label(38, 20), label(38, 20, "genuine")]):
+        driver = make()
+        driver.label(*order)
+        assert driver.learner.cases.frauds.size == 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_order_of_transactions_labels_and_restarts_gives_the_same_state(make, seed):
+    rng = random.Random(seed)
+    outcomes = ["fraud", "fraud", "genuine", "blocked"]
+    labels = [
+        label(rng.randrange(20, 40), 20 + rng.randrange(3) / 10, rng.choice(outcomes))
+        for _ in range(30)
+    ]
+    orderly, shuffled = make(), make(history=None)
+    orderly.label(*labels)
+    events = [None] * len(HISTORY) + labels + rng.sample(labels, 10)
+    rng.shuffle(events)
+    transactions = iter(HISTORY)
+    for event in events:
+        shuffled.label(event, letter_of=letter) if event else shuffled.score(next(transactions))
+        if rng.random() < 0.3:
+            shuffled.advance(20)
+        if rng.random() < 0.05:
+            shuffled.learner.save(sweep=True)
+            shuffled.restart_learner()
+    assert orderly.learner.cases.frauds.size > 3 and shuffled.learner.cases.pending == 0
+    assert outcome(shuffled) == outcome(orderly)
+
+
+def test_a_label_whose_transaction_never_comes_is_pending_and_then_given_up(make):
+    driver = make()
+    driver.label(label(38, 20), label("never", 20), letter_of=letter)
+    cases = driver.learner.cases
+    assert (
+        cases.give_up(START + 19 * DAY, NOW + 1) == cases.give_up(START + 21 * DAY, NOW - 1) == []
+    )
+    assert cases.pending == 1
+    assert cases.give_up(START + 21 * DAY, NOW + 1) == [letter(1)]
+    assert cases.pending == 0
+
+
+def test_a_crash_takes_back_all_since_the_last_save_and_repeats_are_skipped(make):
+    driver = make(HISTORY[:10])
+    saved = driver.outputs.scored
+    driver.learner.save(sweep=True)
+    driver.score(*HISTORY[10:])
+    driver.label(label(38, 20))
+    driver.learner.archive.flush()
+    driver.restart_learner()
+    learner, unsaved = driver.learner, driver.outputs.scored
+    assert (learner.archive.end, learner.cases.frauds.size) == (10, 0)
+    parts = saved, unsaved.take(np.arange(5)), unsaved, saved
+    assert list(map(learner.add_scored, parts)) == [0, 5, 25, 0]
+    learner.save(sweep=True)
+    assert explain_transaction(driver.directory, "t-39").client_id == "b"
+
+
+def test_labels_join_across_sealed_segments_and_old_ones_are_deleted(make, monkeypatch):
+    monkeypatch.setattr(segments, "SEGMENT_ROWS", 8)
+    driver = make(history=None)
+    for start in range(0, 40, 4):
+        driver.score(*HISTORY[start : start + 4])
+    driver.learner.save(sweep=True)
+    driver.restart_learner()
+    driver.label(label(1, 20), label(17, 20), label(39, 20))
+    assert sorted(driver.learner.cases.frauds["number"]) == [1, 17, 39]
+    driver.advance(driver.settings.retention / DAY + 8)
+    driver.learner.save(sweep=True)
+    assert len(list(driver.directory.glob("archive/*.rows"))) == 3
+    assert driver.learner.cases.frauds.size == 2
+
+
+def test_attributes_can_be_added_to_a_running_deployment(make):
+    driver = make(attributes="a")
+    driver.learner.save(sweep=True)
+    driver.given["attributes"], driver.settings = (
+        "b,a",
+        driver.settings.replace(attributes=("b", "a")),
+    )
+    driver.restart_learner()
+    driver.score(transaction(50, 21, attributes={"a": 1, "b": 2}))
+    stored = driver.learner.archive.features(
+        np.array([39, 40]), ("attributes.a", "attributes.b", "amount")
+    )
+    np.testing.assert_array_equal(stored, [[np.nan, 1], [np.nan, 2], [50, 50]])
+
+
+def test_explain_gives_the_score_the_features_and_the_labels_of_any_transaction(make):
+    driver = make()
+    (score,) = driver.score(transaction(50, 21, "a", 75, channel="web"))
+    driver.label(label(50, 22), label(50, 23, "genuine"))
+    driver.learner.save(sweep=True)
+    found = explain_transaction(driver.directory, "t-50")
+    assert (found.fraud_probability, found.alert) == (score["fraud_probability"], False)
+    assert (found.features["amount_ratio"], found.features["channel"]) == (1.5, "web")
+    assert [past.outcome for past in found.labels] == ["fraud", "genuine"]
+    with pytest.raises(InputError, match="no transaction 't-51'"):
+        explain_transaction(driver.directory, "t-51")
+
+
+def test_a_directory_in_use_or_with_a_file_cut_short_is_refused(make):
+    driver = make()
+    with pytest.raises(InputError, match="another learner"):
+        Learner(driver.directory, driver.settings)
+    driver.learner.save(sweep=True)
+    next(driver.directory.glob("archive/*.features")).write_bytes(b"short")
+    with pytest.raises(FormatError, match="cut short"):
+        driver.restart_learner()
+
+
+def test_live_quality_equals_a_count_by_hand(make):
+    driver = make([transaction(n, n / 5_000, amount=10) for n in range(10)])
+    alerted = [int(alert["transaction_id"][2:]) for alert in driver.alerts]
+    driver.label(label(0, 1), label(alerted[0], 1), label(alerted[1], 1))
+    driver.advance(5)
+    learner = driver.learner
+    found = quality(learner.cases.frauds, learner.volumes, learner.delay, learner.clock, 0.0)
+    assert (found.precision, found.recall) == pytest.approx((2 / len(alerted), 2 / 3))
+    assert (found.value_prevented, found.value_lost) == (20, 10)
+    assert found.calibration == pytest.approx(
+        driver.outputs.scored.rows["fraud_probability"].sum() / 3
+    )
+
+
+def test_the_clock_follows_the_slowest_input_with_a_backlog_and_no_idle_one():
+    clock = Clock()
+    clock.hear("slow", np.array([10.0] * 5), wall_time=0)
+    clock.hear("fast", np.array([50.0] * 5 + [1e9]), wall_time=0)
+    clock.hear("labels", np.array([30.0]))
+    assert clock.now(behind=[], wall_time=1) == 10
+    assert clock.now(behind=["slow"], wall_time=60) == 10
+    assert clock.now(behind=["labels"], wall_time=60) == 30
+    assert clock.now(behind=[], wall_time=60) == 50

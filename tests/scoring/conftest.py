@@ -1,0 +1,15 @@
+import polars as pl
+import pytest
+
+from stream.offline.simulator import Scenario, simulate
+from tests.histories import RecordingScorer, replayed
+
+
+@pytest.fixture(scope="session")
+def shard_log(tmp_path_factory):
+    """Twelve days of one shard's log, with risk and promotions between the transactions."""
+    frame = simulate(Scenario(clients=3_000, daily_rate=0.4, label_delay_days=(0, 1)), days=12)
+    frame = frame.with_columns(pl.col("timestamp", "label_timestamp").dt.truncate("6h"))
+    scorer = RecordingScorer()
+    replayed(frame, tmp_path_factory.mktemp("log"), scorer).learner.close()
+    return scorer.log

@@ -1,0 +1,146 @@
+"""A shard is a pure function of its log."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from stream.events.packing import pack, unpack
+from stream.events.records import Arrivals, Pin, Refit, Risk, Rules, Verdict
+from stream.scoring import repeats
+from stream.scoring.outputs import to_json
+from stream.scoring.scorer import Scorer, Snapshot
+from stream.settings import DAY, make_settings
+from tests.driver import Driver, decode, transaction
+
+
+def play(log, rules, rng=None):
+    """Every output and the final state. With `rng`, cut records and restore snapshots at random."""
+    scorer, produced = Scorer(), {"scores": [], "alerts": [], "archive": []}
+    for record in log:
+        parts = [record]
+        if isinstance(record, Arrivals):
+            count = len(record.transactions)
+            cuts = np.unique([0, 1, count, *rng.integers(count, size=6)] if rng else [0, count])
+            spans = itertools.starmap(np.arange, itertools.pairwise(cuts))
+            parts = [Arrivals(rules, record.transactions.take(rows)) for rows in spans]
+        for part in parts:
+            if outputs := scorer.apply(part):
+                scores, scored = outputs.scores(), outputs.scored
+                produced["scores"] += to_json(scores)
+                produced["alerts"] += to_json(outputs.alerts(scores))
+                produced["archive"] += zip(
+                    map(bytes, scored.rows), map(np.ndarray.tobytes, scored.features.T), strict=True
+                )
+            if rng and rng.random() < 0.1:
+                scorer = Scorer(0, unpack(pack(scorer.snapshot(), compress=True), Snapshot))
+    return produced, pack(scorer.snapshot())
+
+
+@pytest.mark.parametrize(
+    ("seed", "settings"),
+    [(0, {}), (1, {"alerts_per_day": 9}), (2, {"max_clients": 1_024, "client_ttl": "2d"})],
+)
+def test_any_batching_and_any_restore_point_give_the_same_bytes(shard_log, seed, settings):
+    rules = Rules.of(make_settings(shards=1, **settings))
+    whole = play(shard_log, rules)
+    assert len(whole[0]["alerts"]) > 50 and b'"stack-' in whole[0]["alerts"][-1]
+    assert play(shard_log, rules, np.random.default_rng(seed)) == whole
+
+
+def test_the_same_id_twice_is_scored_once_and_counted():
+    driver = Driver()
+    assert len(driver.score(transaction(1), transaction(1), transaction(2))) == 2
+    assert driver.score(transaction(1, day=1, amount=9)) == []
+    assert (driver.duplicates, driver.state("c")["transactions"]) == (2, 2)
+
+
+def test_an_id_is_remembered_for_at_least_the_stated_window():
+    batch = decode([transaction(0)])[0].take(np.zeros(3 * repeats.WINDOW - 1, int))
+    batch.rows["transaction"] = np.random.default_rng(0).integers(2**63, size=len(batch))
+    seen, rules = repeats.Repeats(), Rules.of(make_settings())
+    seen.admit(Arrivals(rules, batch))
+    latest = batch.take(np.arange(len(batch) - repeats.WINDOW, len(batch)))
+    assert seen.admit(Arrivals(rules, latest))[1] == repeats.WINDOW
+
+
+def test_rows_that_intake_writes_again_are_dropped_but_not_counted_as_duplicates():
+    scorer, rules = Scorer(), Rules.of(make_settings())
+
+    def apply(numbers, offsets, source):
+        batch, _ = decode([transaction(n) for n in numbers])
+        batch.rows["offset"] = offsets
+        outputs = scorer.apply(Arrivals(rules, batch, (source,)))
+        return [score.transaction_id for score in outputs.scores()], outputs.duplicates
+
+    assert apply([0, 1], [0, 1], "first") == (["t-0", "t-1"], 0)
+    assert apply([1, 2], [1, 2], "first") == (["t-2"], 0)
+    assert apply([3, 2], [0, 1], "re-created") == (["t-3"], 1)
+
+
+def test_clients_seen_once_are_dropped_when_idle_so_memory_levels_off():
+    driver, sizes = Driver(client_ttl="5d"), []
+    for day in range(60):
+        driver.score(*(transaction(f"{day}-{n}", day, f"{day}-{n}") for n in range(300)))
+        sizes.append(driver.scorer.clients.capacity)
+    assert max(sizes) <= 2 * 300 * 7  # Twice the clients of the last week, out of 18,000.
+    assert driver.state("56-0") is not None and driver.scorer.forgotten == 0
+
+
+def test_a_full_shard_forgets_the_longest_idle_and_says_how_many():
+    driver = Driver(max_clients=1_024)
+    assert len(driver.score(*(transaction(n, n / 100, n) for n in range(3_000)))) == 3_000
+    assert driver.scorer.clients.size == 3_000 - driver.scorer.forgotten <= 1_024
+    assert driver.state("0") is None and driver.state("2200") is not None
+
+
+def test_a_superseded_learner_is_ignored_and_a_pin_outranks_any_promotion(shard_log):
+    first, *_, last = (r.model for r in shard_log if isinstance(r, Refit) and r.model)
+    verdict, scorer = Verdict("", True, "", "", 0, {}), Scorer()
+    risk = next(r for r in shard_log if isinstance(r, Risk))
+    for record in (
+        Refit((2, 1), verdict, last),
+        Refit((1, 9), verdict, first),
+        Risk((2, 2), risk.rows[:1]),
+    ):
+        scorer.apply(record)
+    before = pack(scorer.snapshot())
+    scorer.apply(Risk((1, 10), risk.rows))
+    assert scorer.decisions.champion == last and pack(scorer.snapshot()) == before
+    for record in (Pin(5, first), Refit((3, 1), verdict, last), Pin(4, None)):
+        scorer.apply(record)
+    assert scorer.decisions.pinned == first
+    scorer.apply(Pin(6, None))
+    assert scorer.decisions.pinned is None
+
+
+def test_the_threshold_follows_from_money_unless_it_is_given():
+    burst = [transaction(n, n / 5_000) for n in range(8)]
+    for settings, threshold in (
+        ({}, 1 / 11),
+        ({"margin": 0.02, "loss": 1.5}, 1 / 76),
+        ({"alert_threshold": 0}, 0),
+    ):
+        driver = Driver(**settings)
+        scores = driver.score(*burst)
+        assert [s["alert"] for s in scores] == [s["fraud_probability"] > threshold for s in scores]
+        assert len(driver.alerts) == sum(s["alert"] for s in scores) > 0
+        assert all(alert["reasons"] for alert in driver.alerts)
+
+
+def test_a_daily_budget_is_never_exceeded_and_goes_to_the_largest_losses():
+    rng, rules = (
+        np.random.default_rng(0),
+        Rules.of(make_settings(alerts_per_day=21, alert_threshold=0)),
+    )
+    amounts, kept = rng.lognormal(4, 1.2, 8_000).round(2), []
+    batch, _ = decode([transaction(n, n / 400, n, amount) for n, amount in enumerate(amounts)])
+    for shard in range(rules.shards):
+        rows = (
+            Scorer(shard).score(Arrivals(rules, batch.take(np.arange(shard, 8_000, 4)))).scored.rows
+        )
+        kept.append(rows[rows["alert"]])
+    kept = np.concatenate(kept)
+    assert np.unique(kept["time"] // DAY, return_counts=True)[1].max() <= 21
+    best = np.sort(amounts.reshape(20, 400))[:, -21:].sum()
+    assert kept["value"].sum() > 0.85 * best
