@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import re
 from collections.abc import Callable, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from operator import attrgetter
 from typing import Any
 
@@ -18,16 +18,19 @@ MAX_MESSAGE_BYTES = 64 * 1024
 MAX_NESTING = 500
 _REGISTRY_PREFIX = 5  # A zero byte and a schema's id.
 
+Place = tuple[int, attrgetter | None]  # A top-level key's index, and the way on from there.
+
 
 class Columns:
     """One batch being read. A row that is refused keeps its place, with a stand-in value."""
 
-    def __init__(self, records: list[Any], getters: dict[str, list[attrgetter]]) -> None:
-        self._records, self._getters = records, getters
+    def __init__(self, records: list[Any], places: dict[str, list[Place]]) -> None:
+        self._places, self._count = places, len(records)
+        self._values = list(chain.from_iterable(map(msgspec.structs.astuple, records)))
         self.refused: dict[int, Refusal] = {}
 
     def raw(self, field: str) -> list[Any]:
-        parts = [self._get(getter) for getter in self._getters[field]]
+        parts = [self._get(*place) for place in self._places[field]]
         if len(parts) == 1:
             return parts[0]
         glue = " " if field == "timestamp" else "|"
@@ -47,15 +50,17 @@ class Columns:
                     self.refused[row] = Refusal(refusal.cause, f"{field}: {refusal.detail}")
         return values
 
-    def _get(self, getter: attrgetter) -> list[Any]:
-        try:
-            return list(map(getter, self._records))
-        except AttributeError:  # An object on the path is missing or null.
-            values = [None] * len(self._records)
-            for row, record in enumerate(self._records):
-                with contextlib.suppress(AttributeError):
-                    values[row] = getter(record)
-            return values
+    def _get(self, index: int, inner: attrgetter | None) -> list[Any]:
+        column = self._values[index :: len(self._values) // self._count]
+        if inner is None:
+            return column
+        with contextlib.suppress(AttributeError):
+            return list(map(inner, column))
+        values = [None] * self._count
+        for row, outer in enumerate(column):
+            with contextlib.suppress(AttributeError):  # An object on the path is missing or null.
+                values[row] = inner(outer)
+        return values
 
 
 class Layout:
@@ -63,7 +68,7 @@ class Layout:
 
     def __init__(self, paths: Mapping[str, str]) -> None:
         tree: dict[str, Any] = {}
-        self._getters = {
+        self._places = {
             field: [_graft(tree, part.strip()) for part in path.split("+")]
             for field, path in paths.items()
         }
@@ -74,14 +79,15 @@ class Layout:
         # Nesting takes two bytes a level, so that short records cannot be past any limit.
         with contextlib.suppress(TypeError, ValueError):
             if max(map(len, values), default=0) <= 2 * MAX_NESTING:
-                return Columns(list(map(self._decode, values)), self._getters)
-        records = [self._blank] * len(values)
-        columns = Columns(records, self._getters)
+                return Columns(list(map(self._decode, values)), self._places)
+        records, refused = [self._blank] * len(values), {}
         for row, value in enumerate(values):
             try:
                 records[row] = self._read_one(value)
             except Refusal as refusal:
-                columns.refused[row] = refusal.with_traceback(None)
+                refused[row] = Refusal(refusal.cause, refusal.detail)  # Without its traceback.
+        columns = Columns(records, self._places)
+        columns.refused = refused
         return columns
 
     def _read_one(self, value: bytes | None) -> Any:
@@ -124,15 +130,15 @@ def _attribute(key: str) -> str:
     return "field_" + key.encode().hex()
 
 
-def _graft(tree: dict[str, Any], path: str) -> attrgetter:
+def _graft(tree: dict[str, Any], path: str) -> Place:
     *parents, leaf = keys = path.split(".")
+    branch = tree
     for parent in parents:
-        tree = tree.setdefault(parent, {})
-        if tree is None:
-            break
-    if tree is None or tree.setdefault(leaf, None) is not None:
+        branch = branch if branch is None else branch.setdefault(parent, {})
+    if branch is None or branch.setdefault(leaf, None) is not None:
         raise InputError(f"map: {path!r} lies inside another mapped field, or holds one")
-    return attrgetter(".".join(map(_attribute, keys)))
+    inner = attrgetter(".".join(map(_attribute, keys[1:]))) if parents else None
+    return list(tree).index(keys[0]), inner
 
 
 def _struct(tree: dict[str, Any]) -> Any:

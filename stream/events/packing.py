@@ -21,13 +21,14 @@ FORMAT_VERSION = 1
 MAX_RECORD_BYTES = 512 * 1024
 
 _MAGIC = b"FS"
+_ZSTD_LEVEL = -5  # Level 1 takes nearly twice as long, to save an eighth of the bytes.
 _HEADER = struct.Struct("<2sB?I")
 
 
 def pack(record: msgspec.Struct, *, compress: bool = False) -> bytes:
     body = _encoder.encode(record)
     if compress:
-        body = bytes(cramjam.zstd.compress(body, level=1))
+        body = bytes(cramjam.zstd.compress(body, level=_ZSTD_LEVEL))
     return _HEADER.pack(_MAGIC, FORMAT_VERSION, compress, zlib.crc32(body, compress)) + body
 
 

@@ -22,6 +22,7 @@ SPLIT = np.dtype(
     [
         ("input", "i4"),
         ("threshold", "f4"),
+        ("few_left", "u4"),  # The codes that go left as bits, if all are below 31, or else 0.
         ("remaining", "u4"),  # The leaves that are still possible after going right.
         ("categories", "i2"),  # Its row in `goes_left`, or -1 for a number.
         ("missing_left", "?"),
@@ -104,13 +105,14 @@ class _Flattened:
         if node["decision_type"] == "==":
             codes = [int(code) for code in node["threshold"].split("||")]
             self.goes_left.append(np.isin(np.arange(CODES), codes))
-            return node["split_feature"], 0, remaining, len(self.goes_left) - 1, False
+            few_left = sum(1 << code for code in codes) if max(codes) < 31 else 0
+            return node["split_feature"], 0, few_left, remaining, len(self.goes_left) - 1, False
         exact = min(max(node["threshold"], -_LARGEST), _LARGEST)
         threshold = np.float32(exact)
         if float(threshold) > exact:  # Rounded down, it splits float32 values as LightGBM does.
             threshold = np.nextafter(threshold, np.float32(-np.inf))
         missing_left = node["default_left"] if node["missing_type"] == "NaN" else exact >= 0
-        return node["split_feature"], threshold, remaining, -1, missing_left
+        return node["split_feature"], threshold, 0, remaining, -1, missing_left
 
     def _add_leaf(self, value: float, path: list[tuple[int, int, bool, float]]) -> None:
         steps: dict[int, tuple[int, int, float]] = {}
@@ -128,7 +130,12 @@ def _mark_right(
 ) -> None:
     """`marks[i] &= keep` wherever row i goes right."""
     threshold, every = split["threshold"], np.uint32(0xFFFF_FFFF)
-    if split["categories"] >= 0:
+    few_left = split["few_left"]
+    if few_left:  # Shifts work on many rows at once, where look-ups do not.
+        for i in range(values.size):
+            code = np.int32(values[i] if values[i] < np.float32(31) else np.float32(31))
+            marks[i] &= every if np.uint32(few_left >> np.uint32(code)) & np.uint32(1) else keep
+    elif split["categories"] >= 0:
         left = goes_left[split["categories"]]
         for i in range(values.size):
             known = values[i] >= 0
