@@ -1,0 +1,196 @@
+"""A bootstrapped deployment, and the commands that look into it and steer it."""
+
+import json
+import re
+import shutil
+from datetime import timedelta
+
+import polars as pl
+import pytest
+
+from stream.offline.simulator import Scenario, simulate
+from stream.runtime.registry import Registry
+from stream.runtime.tools import on_kafka
+from stream.settings import Settings
+from tests.pipeline import Pipeline, eventually
+from tests.runtime.traffic import client, score, scores_of
+
+
+@pytest.fixture(scope="module")
+def traffic():
+    """History ends in the middle of an hour, before which all of its labels had come. So the
+    rest of that hour meets the same model and risk in a backtest as after a bootstrap."""
+    frame = simulate(Scenario(seed=3, clients=600, merchants=60, label_delay_days=(1, 2)), 30)
+    hour = frame["timestamp"][-1].replace(hour=14, minute=0, second=0, microsecond=0)
+    known = pl.col("label_timestamp") < hour
+    frame = frame.with_columns(
+        fraud=pl.col("fraud") & known, label_timestamp=pl.when(known).then("label_timestamp")
+    )
+    cuts = [(frame["timestamp"] < hour + timedelta(minutes=m)).sum() for m in (15, 60)]
+    return frame[: cuts[0]], frame[cuts[0] : cuts[1]], frame[cuts[1] :]
+
+
+@pytest.fixture(scope="module")
+def warm(broker, tmp_path_factory, traffic):
+    with Pipeline(broker.address, tmp_path_factory.mktemp("warm"), shards=2) as pipeline:
+        history = written(traffic[0], pipeline.directory / "history.parquet")
+        pipeline.command("bootstrap", history, timeout=600)
+        pipeline.scorer, pipeline.learner = pipeline.start("scorer"), pipeline.start("learner")
+        pipeline.scorer.ready()
+        learning(pipeline.learner)
+        yield pipeline
+
+
+def written(frame, path):
+    frame.write_parquet(path)
+    return path
+
+
+def learning(worker):
+    eventually(lambda: worker.metric("archived_transactions"), 90, worker.log.read_text)
+    return worker
+
+
+def promoted(pipeline):
+    return re.findall(r"^[* ] (\S+) .* promoted:", pipeline.command("model", "list").stdout, re.M)
+
+
+def decides(worker, model, pinned):
+    return worker.metric("model_info", model=model, pinned=str(pinned).lower()) == 2
+
+
+def test_live_scores_after_bootstrap_equal_the_backtests(pipeline, traffic, tmp_path):
+    history, live, _ = traffic
+    pipeline.settings["shards"] = 1  # As in a backtest, so that refits draw the same rows.
+    whole = written(pl.concat([history, live]), tmp_path / "whole.parquet")
+    pipeline.command("backtest", whole, "--scores", tmp_path / "scores.parquet", timeout=600)
+    pipeline.command("bootstrap", written(history, tmp_path / "history.parquet"), timeout=600)
+    pipeline.start("scorer")
+    pipeline.command("send", written(live, tmp_path / "live.parquet"))
+    fields = ["transaction_id", "fraud_probability", "intensity_probability", "alert", "model"]
+    expected = pl.read_parquet(tmp_path / "scores.parquet").tail(live.height)[fields]
+    assert live.height > 20 and "prior" not in expected["model"]
+    assert pl.DataFrame(scores_of(pipeline, live.to_dicts()))[fields].rows() == expected.rows()
+
+
+def test_bootstrap_brings_clients_archive_and_model_but_no_scores_or_alerts(warm, traffic):
+    history = traffic[0]
+    for client_id, count in history["client_id"].value_counts().sort("client_id").head(30).rows():
+        view = client(warm.scorer, client_id)
+        assert view["transactions"] == count and view["model"] != "prior"
+    assert warm.learner.metric("archived_transactions") == history.height
+    assert warm.learner.metric("confirmed_frauds") == history["fraud"].sum()
+    assert warm.records("scores") == warm.records("alerts") == []
+
+
+def test_a_second_bootstrap_is_refused(warm):
+    done = warm.command("bootstrap", warm.directory / "history.parquet", check=False)
+    assert done.returncode == 1 and "already run or been bootstrapped" in done.stderr
+
+
+def test_a_later_chargeback_on_history_joins_and_is_explained(warm, traffic):
+    honest = traffic[0].filter(~pl.col("fraud").any().over("client_id")).row(-1, named=True)
+    assert not client(warm.scorer, honest["client_id"])["last_fraud"]
+    reported = traffic[0]["timestamp"][-1].isoformat()
+    chargeback = {"transaction_id": honest["transaction_id"], "outcome": "fraud"}
+    warm.produce("labels", [chargeback | {"timestamp": reported}])
+    eventually(lambda: client(warm.scorer, honest["client_id"])["last_fraud"])
+
+    def explained():
+        return warm.command("explain", honest["transaction_id"]).stdout
+
+    eventually(lambda: re.search(r"^Labels\n.* fraud$", explained(), re.M))
+
+
+def test_send_tail_and_explain_agree_with_the_topics(warm, traffic, tmp_path):
+    rest = traffic[2].with_columns(
+        amount=pl.when(pl.int_range(pl.len()) < 30).then(pl.col("amount") * 40).otherwise("amount"),
+        fraud=pl.int_range(pl.len()) < 3,
+    )
+    labels = len(warm.records("labels"))
+    said = warm.command("send", written(rest, tmp_path / "rest.parquet")).stdout
+    assert said == f"Sent {rest.height:,} transactions and 3 labels.\n"
+    assert len(warm.records("labels")) == labels + 3
+    alerting = [one for one in scores_of(warm, rest.to_dicts()) if one["alert"]]
+    alerts = {one["transaction_id"]: one for one in warm.read("alerts", len(alerting))}
+    assert len(alerts) == len(alerting) > 0
+
+    lines = warm.command("tail", "--from-start", "--json", "--limit", len(alerts)).stdout
+    assert {one["transaction_id"]: one for one in map(json.loads, lines.splitlines())} == alerts
+    line = warm.command("tail", "--from-start", "--limit", 1).stdout
+    alert = alerts[re.search(r"t-\d+", line)[0]]
+    assert alert["reasons"][0]["text"] in line
+
+    def explained():
+        return warm.command("explain", alert["transaction_id"], "--json", check=False).stdout
+
+    explanation = json.loads(eventually(explained))
+    for field in ("client_id", "fraud_probability", "intensity_probability", "model", "alert"):
+        assert explanation[field] == alert[field]
+    assert explanation["reasons"][0] == alert["reasons"][0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [(("explain", "nothing"), "no transaction"), (("model", "pin", "nothing"), "no model")],
+)
+def test_an_unknown_name_is_one_line(warm, arguments, words):
+    done = warm.command(*arguments, check=False)
+    assert done.returncode == 1 and done.stderr.count("\n") == 1 and words in done.stderr
+
+
+def test_a_pin_works_with_no_learner_and_survives_the_loss_of_its_disk(warm, traffic):
+    frauds, archived = map(warm.learner.metric, ("confirmed_frauds", "archived_transactions"))
+    assert warm.learner.stop() == 0
+    *_, older, newest = promoted(warm)
+    assert f"{newest}, made from the data up to" in warm.command("model", "show").stdout
+    assert f"Pinned {older}" in warm.command("model", "pin", "previous").stdout
+    eventually(lambda: decides(warm.scorer, older, pinned=True))
+
+    shutil.rmtree(warm.settings["data_dir"])
+    warm.learner = learning(warm.start("learner"))
+    assert warm.learner.metric("archived_transactions") == archived
+    assert warm.learner.metric("confirmed_frauds") == frauds
+    assert f"Deciding: {older}, pinned" in warm.command("model", "list").stdout
+    now = traffic[2]["timestamp"][-1].isoformat()
+    probe = {"transaction_id": "probe", "client_id": "c-1", "timestamp": now, "amount": 5}
+    assert score(warm, [probe])[0]["model"] == older
+
+    warm.command("model", "unpin")
+    eventually(lambda: decides(warm.scorer, promoted(warm)[-1], pinned=False))
+
+
+def test_a_second_learner_stands_by_and_takes_over_with_the_same_counts(warm):
+    first, gauges = warm.learner, ("confirmed_frauds", "archived_transactions")
+    second = warm.start("learner", data_dir=warm.directory / "second")
+    eventually(lambda: "Standing by" in second.log.read_text())
+    assert not second.metric("archived_transactions")
+    expected = list(map(learning(first).metric, gauges))
+    assert first.stop() == 0
+    warm.learner = learning(second)
+    assert list(map(second.metric, gauges)) == expected
+    assert second.metric("labels_total") == 0
+
+
+def test_a_poisoned_batch_of_labels_is_not_promoted(warm, traffic):
+    """A third of the last ten days' honest payments are reported as frauds, at the usual delay."""
+    before, refits = promoted(warm), warm.learner.metric("refits_total", verdict="rejected")
+    frauds = warm.learner.metric("confirmed_frauds")
+    recent = traffic[0].filter(~pl.col("fraud")).tail(12_000).head(10_000).sample(3_500, seed=1)
+    poison = [
+        {"transaction_id": name, "outcome": "fraud", "timestamp": time.timestamp() + 129_600}
+        for name, time in recent["transaction_id", "timestamp"].rows()
+    ]
+    warm.produce("labels", poison, **{"linger.ms": 1_000})
+    eventually(lambda: warm.learner.metric("confirmed_frauds") > frauds + 3_000)
+
+    def judged():
+        """A challenger that was begun before the poison came does not count."""
+        registry = on_kafka(settings, lambda: Registry.read(settings))
+        return registry.refits[-1].verdict.figures["training_frauds"] > 1_000
+
+    settings = Settings(brokers=warm.brokers, name=warm.name)
+    eventually(judged, 180, warm.learner.log.read_text)
+    eventually(lambda: warm.learner.metric("refits_total", verdict="rejected") > refits)
+    assert promoted(warm) == before
+    assert decides(warm.scorer, before[-1], pinned=False)

@@ -1,0 +1,204 @@
+"""What `hooks.py` and `transport.py` assume of aiokafka's and Faust's private parts."""
+
+import asyncio
+import inspect
+import time
+from contextlib import asynccontextmanager, suppress
+
+import faust
+import pytest
+from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.errors import CommitFailedError, KafkaError
+from faust.transport import by_url
+
+from stream.cli.broker import Broker, free_port
+from stream.runtime import transport
+from stream.runtime.hooks import BatchingConsumer, fill_batch
+from tests.pipeline import Pipeline
+from tests.runtime.cluster import Cluster
+
+
+@pytest.fixture
+def partition(pipeline):
+    Cluster(pipeline).create("transactions", 1)
+    return TopicPartition(pipeline.topic("transactions"), 0)
+
+
+def run(work):
+    return asyncio.run(asyncio.wait_for(work, 120))
+
+
+@asynccontextmanager
+async def joined(pipeline, partition, tick=0.0):
+    consumer = BatchingConsumer(
+        bootstrap_servers=pipeline.brokers,
+        group_id=pipeline.name,
+        tick=tick,
+        whole={partition.topic},
+        enable_auto_commit=False,
+        auto_offset_reset="none",
+        isolation_level="read_committed",
+        fetch_max_wait_ms=10,
+    )
+    async with consumer:
+        consumer.subscribe([partition.topic])
+        while not consumer.assignment():
+            await asyncio.sleep(0.02)
+        yield consumer
+
+
+def begin(consumer, partition):
+    consumer.seek(partition, 0)
+    consumer.resume(partition)
+
+
+async def next_fetch(consumer, partition):
+    while not (fetch := await consumer.getmany(partition, timeout_ms=100)):
+        pass
+    ((records, end),) = fetch[partition]
+    return [record.value for record in records], end
+
+
+@pytest.mark.parametrize(
+    ("ours", "names"),
+    [
+        (transport.StageApp, "on_rebalance_start on_rebalance_end on_first_start crash"),
+        (transport._Undecoded, "loads_value"),
+        (transport._InlineThread, "start maybe_start call_thread crash _create_worker_consumer"),
+        (transport._BatchConsumer, "_new_consumer_thread _wait_next_records seek_to_committed"),
+        (transport._BatchConsumer, "verify_all_partitions_active _get_active_partitions"),
+    ],
+)
+def test_faust_has_what_we_override_and_awaits_it_as_we_expect(ours, names):
+    for name in names.split():
+        mine, theirs = getattr(ours, name), getattr(ours.__base__, name)
+        assert inspect.iscoroutinefunction(mine) == inspect.iscoroutinefunction(theirs), name
+
+
+def test_faust_finds_our_transport_and_can_leave_out_its_producer():
+    assert by_url("batch://") is transport.BatchTransport
+    assert hasattr(faust.App.BootStrategy, "enable_kafka_producer")
+
+
+def test_a_filled_batch_holds_as_many_records_as_it_says(pipeline, partition):
+    values, keys = [b"%0100d" % n for n in range(100)], [b"%d" % n for n in range(100)]
+
+    async def send():
+        options = {"max_batch_size": 2_000, "enable_idempotence": True}
+        async with AIOKafkaProducer(bootstrap_servers=pipeline.brokers, **options) as producer:
+            done = fits = 0
+            for _ in range(2):  # The second is refused if the first's count was wrong.
+                batch = producer.create_batch()
+                done += (fits := fill_batch(batch, keys[done:], values[done:], [("h", b"v")]))
+                await (await producer.send_batch(batch, partition.topic, partition=0))
+        return done, fits
+
+    done, fits = run(send())
+    assert 10 < fits < 20
+    found = [(r.key(), r.value(), r.headers()) for r in pipeline.records("transactions")]
+    assert found == [(keys[n], values[n], [("h", b"v")]) for n in range(done)]
+
+
+def test_a_partition_waits_to_be_positioned_and_then_each_fetch_comes_whole(pipeline, partition):
+    values = [b"%d" % n for n in range(10)]
+    pipeline.produce("transactions", values, **{"linger.ms": 200})
+
+    async def read():
+        async with joined(pipeline, partition) as consumer:
+            while partition not in consumer.paused():
+                assert await consumer.getmany(timeout_ms=20) == {}
+            begin(consumer, partition)
+            assert await next_fetch(consumer, partition) == (values, 10)
+            assert consumer.backlog(partition) == 0
+            consumer.seek(partition, 4)
+            assert consumer.backlog(partition) == 6
+            assert await next_fetch(consumer, partition) == (values[4:], 10)
+
+    run(read())
+
+
+def test_an_idle_consumer_hears_from_kafka_at_most_once_a_tick(pipeline, partition):
+    async def listen():
+        async with joined(pipeline, partition, tick=0.3) as consumer:
+            begin(consumer, partition)
+            started, heard = time.monotonic(), {consumer.heard_at}
+            while len(heard) < 5:
+                await consumer.getmany(timeout_ms=20)
+                heard.add(consumer.heard_at)
+            return time.monotonic() - started
+
+    assert run(listen()) > 0.6
+
+
+def test_check_raises_what_stopped_the_fetches(pipeline, partition):
+    async def broken(*_):
+        raise ZeroDivisionError
+
+    async def watch():
+        async with joined(pipeline, partition) as consumer:
+            consumer.check()
+            consumer._fetch_now = broken
+            begin(consumer, partition)
+            await asyncio.wait([consumer._fetcher.error_future])
+            with pytest.raises(KafkaError) as raised:
+                consumer.check()
+            causes.append(raised.value.__cause__)
+
+    causes = []
+    with suppress(KafkaError):  # Stopping the consumer raises it again.
+        run(watch())
+    assert [type(cause) for cause in causes] == [ZeroDivisionError]
+
+
+def test_a_term_ends_when_another_member_joins_and_again_when_it_leaves(pipeline, partition):
+    async def term_after(consumer, term):
+        while consumer.term in (term, None):
+            await asyncio.sleep(0.02)
+        return consumer.term
+
+    async def watch():
+        async with joined(pipeline, partition) as first:
+            alone = first.term
+            options = {"bootstrap_servers": pipeline.brokers, "group_id": pipeline.name}
+            async with BatchingConsumer(tick=0, whole=set(), **options) as second:
+                second.subscribe([partition.topic])
+                shared = await term_after(first, alone)
+                await second.leave()
+                return alone, shared, await term_after(first, shared)
+
+    terms = run(watch())
+    assert None not in terms and len(set(map(id, terms))) == 3
+
+
+def test_a_commit_to_a_deleted_topic_fails_instead_of_waiting_for_its_successor(
+    pipeline, partition
+):
+    async def commit():
+        async with joined(pipeline, partition) as consumer:
+            Cluster(pipeline).delete("transactions")  # Blocks, so the consumer hears nothing of it.
+            await consumer.commit({partition: 5})
+
+    with pytest.raises(CommitFailedError):
+        run(commit())
+
+
+def test_marks_keep_their_metadata_and_are_never_missed_while_kafka_restarts(tmp_path):
+    """A coordinator that is loading its groups answers with an error and no partitions."""
+    with Broker(tmp_path, free_port()) as broker:
+        pipeline = Pipeline(broker.address, tmp_path)
+        Cluster(pipeline).create("transactions", 1)
+        partition = TopicPartition(pipeline.topic("transactions"), 0)
+
+        async def ask():
+            async with joined(pipeline, partition) as consumer:
+                assert await consumer.marks([partition]) == {}
+                for offset in range(2_000):  # So that loading takes a while.
+                    await consumer.commit({partition: (offset, "source")})
+                await asyncio.to_thread(broker.stop)
+                starting = asyncio.create_task(asyncio.to_thread(broker.start))
+                try:
+                    return await consumer.marks([partition])
+                finally:
+                    await starting
+
+        assert run(ask()) == {partition: (1_999, "source")}

@@ -1,0 +1,110 @@
+"""A scorer that is stopped, killed or refused, and topics that change under it."""
+
+import json
+
+import psutil
+import pytest
+
+from tests.pipeline import Pipeline, eventually
+from tests.runtime.cluster import Cluster
+from tests.runtime.traffic import counted, last_words, payment, payments, score, scores_of
+
+
+@pytest.fixture(scope="module")
+def undisturbed(broker, tmp_path_factory):
+    with Pipeline(broker.address, tmp_path_factory.mktemp("undisturbed")) as pipeline:
+        pipeline.start("scorer").ready()
+        yield pipeline
+
+
+def shards_of(worker):
+    return worker.metric("model_info")
+
+
+def test_after_kill_9_the_scores_equal_an_undisturbed_runs(pipeline, undisturbed):
+    sent = payments("killed", 6_000, clients=100)
+    score(undisturbed, sent)
+    worker = pipeline.start("scorer", snapshot_interval="1s").ready()
+    score(pipeline, sent[:2_000])
+    eventually(lambda: pipeline.records("snapshots"))
+    pipeline.produce("transactions", sent[2_000:4_000], key="client_id")
+    eventually(lambda: worker.metric("transactions_total") > 2_000)
+    worker.kill()
+    successor = pipeline.start("scorer")
+    score(pipeline, sent[4_000:])
+    scores_of(pipeline, sent)
+    expected = {r.value() for r in undisturbed.records("scores") if b"killed" in r.key()}
+    assert {record.value() for record in pipeline.records("scores")} == expected
+    assert counted(successor.ready(), sent) == 6_000
+
+
+def test_clean_hand_overs_repeat_nothing_and_need_no_old_log(pipeline):
+    sent = []
+
+    def send():
+        sent.extend(more := payments("clean", 10, clients=40, first=len(sent)))
+        pipeline.produce("transactions", more, key="client_id")
+
+    first = pipeline.start("scorer").ready()
+    eventually(lambda: send() or first.metric("transactions_total") > 100)
+    second = pipeline.start("scorer")
+    eventually(lambda: send() or shards_of(first) == shards_of(second) == 2)
+    statuses = {w.ready().get(f"/clients/{sent[0]['client_id']}")[0] for w in (first, second)}
+    assert statuses == {200, 421}
+    send()
+    assert second.stop() == 0
+    eventually(lambda: send() or shards_of(first) == 4)
+    assert first.stop() == 0
+    Cluster(pipeline).cut("log", Cluster(pipeline).committed("scorer", "log"))
+    third = pipeline.start("scorer").ready()
+    scores_of(pipeline, sent)
+    assert counted(third, sent) == len(pipeline.records("scores")) == len(sent)
+
+
+def test_a_refused_send_stops_the_worker_and_loses_nothing(pipeline):
+    cluster, sent = Cluster(pipeline), payments("refused", 400)
+    worker = pipeline.start("scorer").ready()
+    score(pipeline, sent[:200])
+    cluster.configure("scores", "max.message.bytes", 100)
+    pipeline.produce("transactions", sent[200:], key="client_id")
+    assert f"did not take a write to '{pipeline.topic('scores')}'" in last_words(worker)
+    cluster.configure("scores", "max.message.bytes", 1 << 20)
+    successor = pipeline.start("scorer").ready()
+    scores_of(pipeline, sent)
+    assert counted(successor, sent) == 400
+
+
+def test_partitions_added_to_the_input_are_read_from_their_start(undisturbed):
+    cluster, sent = Cluster(undisturbed), payments("wider", 6)
+    cluster.widen("transactions", 6)
+    for partition, one in enumerate(sent):
+        cluster.write("transactions", partition, json.dumps(one))
+    scores_of(undisturbed, sent)
+    assert counted(undisturbed.workers[0].ready(), sent) == 6
+
+
+@pytest.mark.parametrize(("partitions", "count"), [(4, 40), (4, 4_000), (2, 400)])
+def test_a_re_created_input_is_not_taken_for_repeats(undisturbed, partitions, count):
+    """Its new records end before the old offsets, or beyond them."""
+    cluster, name = Cluster(undisturbed), f"again-{count}"
+    score(undisturbed, before := payments(name, 200))
+    cluster.delete("transactions")
+    cluster.create("transactions", partitions)
+    score(undisturbed, after := payments(name, count, first=200))
+    assert counted(undisturbed.workers[0].ready(), before + after) == 200 + count
+
+
+def test_memory_stays_bounded_under_a_backlog(pipeline, undisturbed):
+    idle = psutil.Process(undisturbed.workers[0].process.pid).memory_info().rss
+    Cluster(pipeline).create("transactions", 4)
+    count, note = 200_000, {"note": "x" * 2_000}
+    pipeline.produce("transactions", (payment(n, n % 1_000, n) | note for n in range(count)))
+    worker, sizes = pipeline.start("scorer"), []
+
+    def drained():
+        sizes.append(psutil.Process(worker.process.pid).memory_info().rss)
+        return worker.metric("transactions_total") == count
+
+    eventually(drained, 180, worker.log.read_text)
+    Cluster(pipeline).delete("transactions")
+    assert max(sizes) - idle < count * len(note["note"]) / 4

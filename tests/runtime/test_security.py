@@ -1,0 +1,130 @@
+"""A cluster that checks who we are, has our topics already, and grants the least that works."""
+
+import pytest
+import trustme
+from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    ResourcePatternType,
+    ResourceType,
+)
+
+from tests.brokers import secure_broker
+from tests.pipeline import Pipeline, eventually
+from tests.runtime.cluster import Cluster, done
+from tests.runtime.traffic import client, label, last_words, payment, score
+
+FOREVER, COMPACTED = {"retention.ms": -1}, {"cleanup.policy": "compact"}
+INTERNAL = ("READ", "WRITE", "DESCRIBE_CONFIGS")
+TOPICS = {  # Partitions, configuration and rights.
+    "transactions": (2, {}, ("READ",)),
+    "labels": (1, FOREVER, ("READ", "DESCRIBE_CONFIGS")),
+    "scores": (2, {}, ("WRITE",)),
+    "alerts": (2, {}, ("WRITE",)),
+    "dead-letters": (1, {}, ("WRITE",)),
+    "log": (2, {}, INTERNAL),
+    "snapshots": (2, COMPACTED, INTERNAL),
+    "features": (2, FOREVER, INTERNAL),
+    "risk": (1, {}, INTERNAL),
+    "models": (1, COMPACTED, INTERNAL),
+}
+GROUPS = ("intake", "scorer", "learner")
+
+
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory):
+    with secure_broker(tmp_path_factory.mktemp("secure")) as started:
+        yield started
+
+
+@pytest.fixture
+def guarded(secure, tmp_path):
+    with Pipeline(secure.broker.address, tmp_path, shards=2, alert_threshold=0) as pipeline:
+        yield pipeline
+
+
+def provide(pipeline, but=None):
+    """The topics and the rights, less the right `but`."""
+    cluster = Cluster(pipeline)
+    rights = [(ResourceType.GROUP, group, "READ") for group in GROUPS]
+    for kind, (partitions, config, operations) in TOPICS.items():
+        cluster.create(kind, partitions, config)
+        rights += [(ResourceType.TOPIC, kind, operation) for operation in operations]
+    bindings = [
+        AclBinding(
+            resource,
+            f"{pipeline.name}-{name}",
+            ResourcePatternType.LITERAL,
+            "User:scorer",
+            "*",
+            AclOperation[operation],
+            AclPermissionType.ALLOW,
+        )
+        for resource, name, operation in rights
+        if (name, operation) != but
+    ]
+    done(cluster.admin.create_acls(bindings))
+
+
+def login(secure, pipeline, mechanism="SCRAM-SHA-512", password=None):
+    if mechanism == "certificate":
+        files = {"tls_cert_file": secure.certificate, "tls_key_file": secure.key}
+        return {"brokers": secure.mutual_tls_address, "tls_ca_file": secure.ca, **files}
+    (file := pipeline.directory / "password").write_text(f"{password or secure.password}\n")
+    return {
+        "brokers": secure.sasl_address,
+        "tls_ca_file": secure.ca,
+        "sasl_mechanism": mechanism,
+        "sasl_username": secure.username,
+        "sasl_password_file": file,
+    }
+
+
+@pytest.mark.parametrize("mechanism", ["SCRAM-SHA-512", "PLAIN", "certificate"])
+def test_the_whole_pipeline_runs_over_tls_with_the_least_rights(secure, guarded, mechanism):
+    provide(guarded)
+    worker = guarded.start(**login(secure, guarded, mechanism)).ready()
+    guarded.produce("transactions", [b"bad"])
+    score(guarded, [payment("t", "c")])
+    guarded.produce("labels", [label("t", "fraud", 100)])
+    eventually(lambda: client(worker, "c")["last_fraud"])
+    assert len(guarded.read("alerts", 1)) == len(guarded.read("dead-letters", 1)) == 1
+    listed = guarded.command("model", "list", **login(secure, guarded, "SCRAM-SHA-256"))
+    assert "Deciding: the prior" in listed.stdout
+    assert worker.stop() == 0 and guarded.records("snapshots")
+    log = worker.log.read_text()
+    assert "ERROR" not in log and secure.password not in log
+
+
+@pytest.mark.parametrize("mechanism", ["SCRAM-SHA-512", "PLAIN"])
+def test_a_wrong_password_is_one_line_that_does_not_show_it(secure, guarded, mechanism):
+    words = last_words(guarded.start(**login(secure, guarded, mechanism, "mistaken")))
+    assert "refused the login of 'scorer'" in words and "mistaken" not in words
+
+
+def test_an_untrusted_broker_and_missing_credentials_are_one_line_each(secure, guarded, tmp_path):
+    trustme.CA().cert_pem.write_to_path(other := tmp_path / "other.pem")
+    for settings, words in (
+        (login(secure, guarded) | {"tls_ca_file": other}, "CERTIFICATE_VERIFY_FAILED"),
+        ({"brokers": secure.mutual_tls_address, "tls_ca_file": secure.ca}, "tls"),
+        ({"brokers": secure.sasl_address, "tls_ca_file": secure.ca}, "sasl"),
+        ({"brokers": secure.sasl_address}, "tls"),
+    ):
+        failed = guarded.command("model", "list", check=False, **settings)
+        assert failed.returncode == 1 and failed.stderr.count("\n") == 1, failed.stderr
+        assert words in failed.stderr
+
+
+def test_missing_topics_that_we_may_not_create_are_one_line(secure, guarded):
+    assert "we may not create it" in last_words(guarded.start(**login(secure, guarded)))
+
+
+@pytest.mark.parametrize(
+    "right", [("labels", "DESCRIBE_CONFIGS"), ("intake", "READ"), ("log", "READ"), ("log", "WRITE")]
+)
+def test_a_missing_right_is_one_line_that_names_what_it_is_on(secure, guarded, right):
+    provide(guarded, but=right)
+    guarded.produce("transactions", [payment("t", "c")])
+    worker = guarded.start("scorer", **login(secure, guarded))
+    assert f"{guarded.name}-{right[0]}" in last_words(worker)

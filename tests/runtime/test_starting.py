@@ -1,0 +1,112 @@
+"""Where a deployment starts reading, how it reads, and when it refuses to start."""
+
+import json
+import time
+from datetime import UTC, datetime
+
+import pytest
+from confluent_kafka import Producer
+
+from stream.cli.broker import free_port
+from tests.pipeline import Pipeline, eventually
+from tests.runtime.cluster import Cluster
+from tests.runtime.traffic import DAY, client, last_words, payments, score, scores_of
+
+TOKEN = {"Authorization": "Bearer open-sesame"}
+
+
+@pytest.fixture(scope="module")
+def mapped(broker, tmp_path_factory):
+    """On a team's own topic, which held a record before the deployment was made."""
+    directory = tmp_path_factory.mktemp("mapped")
+    (directory / "token").write_text("open-sesame\n")
+    settings = {
+        "map": "transaction_id=after.id,client_id=after.card.id,timestamp=at,amount=after.cents",
+        "label_map": "transaction_id=dispute.payment,outcome=dispute.result",
+        "minor_units": True,
+        "timezone": "Europe/Zurich",
+        "alert_threshold": 0,
+        "start": "latest",
+        "http_token_file": directory / "token",
+    }
+    with Pipeline(broker.address, directory, **settings) as pipeline:
+        Cluster(pipeline).create("transactions", 1)
+        pipeline.produce("transactions", [their_payment(1)])
+        pipeline.start().ready()
+        pipeline.produce("transactions", [their_payment(2)])
+        yield pipeline
+
+
+def their_payment(number):
+    return {"at": "2026-03-01T10:15:00", "after": {"id": number, "card": {"id": 7}, "cents": 8450}}
+
+
+def test_transactions_and_labels_are_read_through_the_mapping(mapped):
+    alert = mapped.read("alerts", 1)[0]
+    assert (alert["client_id"], alert["amount"]) == ("7", 84.5)
+    assert alert["timestamp"] == "2026-03-01T09:15:00Z"
+    mapped.produce("labels", [{"dispute": {"payment": 2, "result": "fraud"}}])
+    eventually(lambda: json.loads(mapped.workers[0].get("/clients/7", **TOKEN)[1])["last_fraud"])
+
+
+def test_start_latest_leaves_what_was_there(mapped):
+    assert mapped.read("scores", 1)[0]["transaction_id"] == "2"
+
+
+def test_what_send_has_mapped_is_not_mapped_again(mapped, tmp_path):
+    file = tmp_path / "history.csv"
+    file.write_text("after.id,after.card.id,at,after.cents\n3,8,2026-03-01T11:00:00,1999\n")
+    mapped.command("send", file)
+    (alert,) = (one for one in mapped.read("alerts", 2) if one["transaction_id"] == "3")
+    assert (alert["amount"], alert["timestamp"]) == (19.99, "2026-03-01T10:00:00Z")
+
+
+def test_with_a_token_set_only_customer_data_needs_it(mapped):
+    mapped.read("scores", 1)
+    worker = mapped.workers[0]
+    assert worker.get("/clients/7")[0] == 401
+    assert worker.get("/clients/7", Authorization="Bearer wrong")[0] == 401
+    assert worker.get("/clients/7", **TOKEN)[0] == 200
+    assert [worker.get(path)[0] for path in ("/metrics", "/healthz", "/readyz")] == [200] * 3
+    assert "open-sesame" not in worker.log.read_text()
+
+
+def test_a_changed_shard_count_is_refused(mapped):
+    assert "has 4 partitions where 8 are needed" in last_words(mapped.start("scorer", shards=8))
+
+
+def test_a_second_learner_on_one_disk_is_refused(mapped):
+    assert "another learner is using" in last_words(mapped.start("learner"))
+
+
+def test_a_start_time_holds_for_the_deployment_whatever_a_later_worker_is_told(pipeline):
+    Cluster(pipeline).create("transactions", 1)
+    sent, now = payments("timed", 30, clients=1), int(time.time())
+    producer = Producer({"bootstrap.servers": pipeline.brokers})
+    for n, one in enumerate(sent[:20]):
+        arrival = 1_000 * (now - (7_200 if n < 10 else 60))
+        producer.produce(pipeline.topic("transactions"), json.dumps(one), timestamp=arrival)
+    assert producer.flush(60) == 0
+    first = pipeline.start("scorer", start=datetime.fromtimestamp(now - 3_600, UTC).isoformat())
+    first.ready()
+    scores_of(pipeline, sent[10:20])
+    assert first.stop() == 0
+    pipeline.produce("transactions", sent[20:29])
+    second = pipeline.start("scorer", start="latest").ready()
+    score(pipeline, sent[29:])
+    assert client(second, "timed-c0")["transactions"] == len(pipeline.read("scores")) == 20
+
+
+def test_an_unreachable_broker_is_one_line(pipeline):
+    address = f"127.0.0.1:{free_port()}"
+    assert f"cannot reach Kafka at {address}" in last_words(pipeline.start(brokers=address))
+    done = pipeline.command("model", "list", brokers=address, check=False)
+    assert done.returncode == 1 and done.stderr.count("\n") == 1 and address in done.stderr
+
+
+def test_too_short_a_retention_is_refused_before_anything_is_created(pipeline):
+    cluster = Cluster(pipeline)
+    cluster.create("labels", 1, {"retention.ms": 7 * DAY * 1_000})
+    words = last_words(pipeline.start())
+    assert pipeline.topic("labels") in words and "only 7d" in words and "retention.ms=" in words
+    assert not cluster.partitions("log")
