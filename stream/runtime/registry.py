@@ -1,7 +1,10 @@
 """The models topic: the deployment's fixed facts, every refit's verdict, and the pin."""
 
+import asyncio
 import time
 from dataclasses import dataclass
+
+from aiokafka.errors import KafkaError
 
 from stream.errors import ClusterError, FormatError, InputError
 from stream.events.packing import pack, unpack
@@ -11,6 +14,8 @@ from stream.runtime.sender import Sender
 from stream.runtime.topics import Topics
 from stream.scoring.scorer import Decisions
 from stream.settings import Settings
+
+_ATTEMPTS = 10
 
 
 @dataclass
@@ -78,6 +83,17 @@ async def publish(settings: Settings, record: ModelRecord) -> None:
 
 async def open_deployment(settings: Settings) -> Deployment:
     """Check the cluster, and create whatever is missing."""
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return await _open_deployment(settings)
+        except KafkaError as error:  # One broker of several may have only just died.
+            if not error.retriable:
+                raise
+        await asyncio.sleep(1)
+    return await _open_deployment(settings)
+
+
+async def _open_deployment(settings: Settings) -> Deployment:
     await check_connection(settings)
     await Topics(settings).prepare()
     while not (deployment := (await Registry.read(settings)).deployment):
