@@ -33,7 +33,8 @@ def fitted(request):
     trees = unpack(pack(Trees.from_lightgbm(booster.dump_model(), inputs, base=0.0)), Trees)
     new, _ = table(rng, 700, categories=50)
     new[4, ::7] = np.nan
-    numeric = trees.splits[trees.splits["categories"] < 0]
+    # A split on "is it missing?" has the largest threshold, and no feature is ever infinite.
+    numeric = trees.splits[(trees.splits["categories"] < 0) & (trees.splits["threshold"] < 1e38)]
     for row, split in enumerate(numeric[:300]):  # Values on a threshold, and just past it.
         at = NAMES.index(trees.inputs.names[split["input"]])
         new[at, 2 * row : 2 * row + 2] = (
