@@ -1,7 +1,9 @@
 """Reaching Kafka: the options that every client shares, and why a connection failed."""
 
+import asyncio
+import contextlib
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -73,6 +75,12 @@ def explained(error: errors.KafkaError, settings: Settings) -> ClusterError:
     return ClusterError(f"Kafka says {error}")
 
 
+async def hang_up(closing: Awaitable[None]) -> None:
+    """Closing a TLS connection can wait half a minute for a goodbye that nothing depends on."""
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(closing, 1)
+
+
 @asynccontextmanager
 async def administering(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
     admin = AIOKafkaAdminClient(**options(settings))
@@ -80,7 +88,7 @@ async def administering(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient
         await admin.start()
         yield admin
     finally:
-        await admin.close()
+        await hang_up(admin.close())
 
 
 @asynccontextmanager
@@ -94,14 +102,18 @@ async def reading(
         raise ClusterError(
             f"there is no topic {topic!r} that we may see; `fraud-stream run` creates it"
         )
-    async with AIOKafkaConsumer(
+    consumer = AIOKafkaConsumer(
         **options(settings),
         auto_offset_reset=start,
         isolation_level="read_committed",
         fetch_max_wait_ms=100,
-    ) as consumer:
+    )
+    try:
+        await consumer.start()
         consumer.assign([TopicPartition(topic, number) for number in range(len(found[0]))])
         yield consumer
+    finally:
+        await hang_up(consumer.stop())
 
 
 async def follow(settings: Settings, topic: str, start: str = "earliest") -> AsyncGenerator[bytes]:

@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaTimeoutError
 
 from stream.errors import ClusterError
-from stream.runtime.connection import options
+from stream.runtime.connection import hang_up, options
 from stream.runtime.hooks import fill_batch
 from stream.settings import Settings
 
@@ -46,7 +46,7 @@ class Sender:
             if kind is None:
                 await self.settle()
         finally:
-            await self._producer.stop()
+            await hang_up(self._producer.stop())
 
     async def partitions(self, topic: str) -> int:
         if topic not in self._partitions:
