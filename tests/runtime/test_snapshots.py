@@ -77,5 +77,7 @@ def test_input_or_offsets_that_retention_took_are_a_refusal(pipeline, cluster):
     cluster.cut("transactions", 15)
     assert "retention removed records 10 to 14" in last_words(pipeline.start("scorer"))
 
-    done(cluster.admin.delete_consumer_groups([f"{pipeline.name}-intake"]))
+    group = [f"{pipeline.name}-intake"]
+    eventually(lambda: not done(cluster.admin.describe_consumer_groups(group))[0].members)
+    done(cluster.admin.delete_consumer_groups(group))
     assert "has lost the offsets" in last_words(pipeline.start("scorer"))
