@@ -60,7 +60,9 @@ def show(settings: Settings, wanted: str | None) -> None:
             click.echo(
                 printable(f"Trees: {len(made.trees)}, on {', '.join(made.trees.inputs.names)}")
             )
-        terms = [f"{weight:+.3g}·{name}" for name, weight in made.weights._asdict().items() if weight]
+        terms = [
+            f"{weight:+.3g}·{name}" for name, weight in made.weights._asdict().items() if weight
+        ]
         click.echo(f"Log odds: {' '.join(terms)} {made.shift:+.3g}")
 
 
