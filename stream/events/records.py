@@ -1,6 +1,6 @@
 """The internal records. `packing` turns them into bytes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -8,7 +8,7 @@ import numpy as np
 
 from stream.events.packing import MAX_RECORD_BYTES
 from stream.events.text import Text
-from stream.events.transactions import Transactions
+from stream.events.transactions import Transactions, joined
 from stream.settings import Settings
 
 Stamp = tuple[int, int]  # The learner's epoch, then its count. A lower stamp is superseded.
@@ -165,6 +165,18 @@ class Scored(Record):
     rows: np.ndarray
     features: np.ndarray  # One row a feature, which compresses best.
     text: Text
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Scored"]) -> "Scored":
+        """The parts must be consecutive."""
+        if len(parts) == 1:
+            return parts[0]
+        return msgspec.structs.replace(
+            parts[0],
+            rows=joined([part.rows for part in parts], SCORED),
+            features=np.hstack([part.features for part in parts]),
+            text=Text.concatenate([part.text for part in parts]),
+        )
 
     def __len__(self) -> int:
         return len(self.rows)

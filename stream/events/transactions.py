@@ -50,7 +50,7 @@ class Transactions(msgspec.Struct, array_like=True):
     @classmethod
     def concatenate(cls, parts: Sequence["Transactions"]) -> "Transactions":
         return cls(
-            np.concatenate([part.rows.view(np.uint8) for part in parts]).view(TRANSACTION),
+            joined([part.rows for part in parts], TRANSACTION),
             np.concatenate([part.attributes for part in parts]),
             Text.concatenate([part.text for part in parts]),
         )
@@ -66,6 +66,11 @@ class Transactions(msgspec.Struct, array_like=True):
         return Transactions(
             self.rows.take(rows), self.attributes.take(rows, 0), self.text.take(rows)
         )
+
+
+def joined(parts: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
+    """Rows end to end, copied as bytes. numpy would copy them a field at a time."""
+    return np.frombuffer(bytearray().join(part.view(np.uint8).data for part in parts), dtype)
 
 
 def shard_of(clients: np.ndarray, shards: int) -> np.ndarray:

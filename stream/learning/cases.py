@@ -7,6 +7,7 @@ import numpy as np
 
 from stream.events.messages import FRAUD, GENUINE, OUTCOMES, DeadLetter
 from stream.events.records import SCORED
+from stream.events.transactions import joined
 from stream.learning.archive import Archive
 from stream.learning.ledger import Ledger
 from stream.scoring.table import Table
@@ -79,9 +80,7 @@ class Cases:
     def take_changes(self) -> np.ndarray:
         """The cases that have become frauds, or ceased to be, since the last call."""
         changes, self._changes = self._changes, []
-        return np.concatenate([np.zeros(0, np.uint8), *(c.view(np.uint8) for c in changes)]).view(
-            CASE
-        )
+        return joined(changes, CASE)
 
     def give_up(self, time: float, since: float) -> list[DeadLetter]:
         """Stop waiting with labels dated before `time` that came before `since`."""

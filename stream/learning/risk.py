@@ -7,7 +7,8 @@ import numpy as np
 from numba import njit
 
 from stream.events.messages import FRAUD
-from stream.events.records import ENTITIES, no_risk, risk_keys
+from stream.events.records import ENTITIES, RISK, no_risk, risk_keys
+from stream.events.transactions import joined
 from stream.learning.volume import DAYS, Volumes, maturity_by_day
 from stream.models import intensity
 from stream.models.late_labels import Delay
@@ -53,8 +54,8 @@ def assess(
         elif entity == "merchant":
             merchants, maturity = volumes.merchants, maturity_by_day(delay, now)
             _rates(merchants.rows, merchants.find(keys), maturity, now, short, long, rows)
-        parts.append(rows.view(np.uint8))
-    return np.concatenate([np.zeros(0, np.uint8), *parts]).view(no_risk(0).dtype)
+        parts.append(rows)
+    return joined(parts, RISK)
 
 
 @njit(cache=True, nogil=True)

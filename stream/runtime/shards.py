@@ -9,12 +9,13 @@ import logging
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from aiokafka import TopicPartition
 
 from stream.errors import ClusterError, FormatError
 from stream.events.packing import pack, unpack
-from stream.events.records import Deployment, LogRecord, Seeded, pieces
+from stream.events.records import Deployment, LogRecord, Scored, Seeded, pieces
 from stream.runtime import metrics
 from stream.runtime.sender import Sender
 from stream.runtime.snapshots import Snapshots
@@ -24,6 +25,7 @@ from stream.scoring.scorer import Scorer, Snapshot, comparable
 from stream.settings import Settings
 
 log = logging.getLogger(__name__)
+_MOST_UNSENT = 500  # Rows
 _LEAST_LOG_BYTES = 32 << 20  # Replaying less than this is quicker than the snapshot is worth.
 
 
@@ -35,6 +37,8 @@ class Shard:
     saved: int = 0  # The offset of the newest snapshot.
     saved_at: float = field(default_factory=time.monotonic)
     unsaved_bytes: int = 0
+    # Rows for the learner wait here for the next commit, since small records waste much space.
+    unsent: list[Scored] = field(default_factory=list)
 
 
 class Shards(Stage):
@@ -68,6 +72,8 @@ class Shards(Stage):
 
     async def assign(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
         """State that we still hold stays valid, since it is a function of the log alone."""
+        for shard in self.shards.values():
+            await self._send_features(shard)
         numbers = {partition.partition for partition in partitions}
         self.shards = {number: shard for number, shard in self.shards.items() if number in numbers}
         self.snapshots.keep_only(numbers)
@@ -105,15 +111,20 @@ class Shards(Stage):
                 shard.unsaved_bytes += len(record.value)
                 if outputs and record.offset >= shard.committed:
                     self._encode(outputs, outgoing)
+                    shard.unsent += [outputs.scored] if len(outputs.scored) else []
             if shard.next > shard.committed:
                 self._forgotten.inc(scorer.forgotten - forgotten)
             for topic, (values, keys) in outgoing.items():
                 await self.sender.send(topic, scorer.shard, values, keys)
+            if sum(map(len, shard.unsent)) > _MOST_UNSENT:
+                await self._send_features(shard)
 
     async def checkpoint(self, *, last: bool) -> None:
         # 1. Copy offsets and state together. One snapshot at a time, except before stopping.
         async with self.lock:
             self._measure()
+            for shard in self.shards.values():
+                await self._send_features(shard)
             cut = [
                 (shard, shard.next)
                 for shard in self.shards.values()
@@ -137,6 +148,14 @@ class Shards(Stage):
             shard.saved, shard.saved_at = offset, time.monotonic()
             shard.unsaved_bytes -= size
             metrics.SNAPSHOT_BYTES.labels(self.name, shard.scorer.shard).set(len(packed))
+
+    async def _send_features(self, shard: Shard) -> None:
+        unsent, shard.unsent = shard.unsent, []
+        # Only small batches gain from being joined, and only those with the same features can be.
+        for (_, small), group in groupby(unsent, lambda s: (s.names, len(s) < _MOST_UNSENT)):
+            batches = [Scored.concatenate(list(group))] if small else group
+            packed = [pack(piece, compress=True) for batch in batches for piece in pieces(batch)]
+            await self.sender.send(self.topics.features, shard.scorer.shard, packed)
 
     def _is_due(self, shard: Shard) -> bool:
         return shard.next > shard.saved and (
@@ -187,7 +206,6 @@ class Shards(Stage):
         values, keys = outgoing[self.topics.scores]
         values += to_json(scores)
         keys += outputs.keys()
-        outgoing[self.topics.features][0].extend(pack(p, compress=True) for p in pieces(scored))
         self._scored.inc(len(scored))
         self._expected.inc(scored.rows["fraud_probability"].sum())
         self._latency.observe(time.time() - outputs.transactions.rows["arrival"].min())

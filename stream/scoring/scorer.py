@@ -114,49 +114,37 @@ class Scorer:
         new, duplicates = self._repeats.admit(arrivals)
         if new.size < len(batch):
             batch = batch.take(new)
-        names = names_with(rules.attributes)
-        features, rows = (
-            np.empty((len(names), len(batch)), np.float32),
-            np.empty(len(batch), SCORED),
-        )
-        done = 0
-        while done < len(batch):
-            if not (held := self.clients.place(batch.rows["client"][done:])).size:
-                self._make_room(rules)
-                continue
-            part = slice(done, done + held.size)
-            features[:, part] = self._score_part(batch, part, held, rules, model, rows[part])
-            done += held.size
+        scored = self._score(batch, sequence, rules, model)
         if rules.alerts_per_day:
-            self._ration(rows, rules.alerts_per_day, rules.shards, model)
-        scored = Scored(self.shard, sequence, names, rows, features, batch.text)
+            self._ration(scored.rows, rules.alerts_per_day, rules.shards, model)
         return Outputs(batch, scored, model, rules, duplicates)
 
-    def _score_part(
-        self,
-        batch: Transactions,
-        part: slice,
-        held: np.ndarray,
-        rules: Rules,
-        model: Model,
-        rows: np.ndarray,
-    ) -> np.ndarray:
-        """Fill in `rows` for transactions whose clients are all held. Returns their features."""
-        transactions, state, names = (
-            batch.rows[part],
-            self.clients.rows,
-            names_with(rules.attributes),
-        )
-        keys = np.concatenate([risk_keys(entity, transactions[entity]) for entity in ENTITIES])
-        found = np.concatenate([held, np.maximum(self._risks.find(keys), 0)]).reshape(4, -1)
+    def _score(self, batch: Transactions, sequence: int, rules: Rules, model: Model) -> Scored:
+        """In parts, if the table of clients fills up on the way."""
+        parts = []
+        while (held := self.clients.place(batch.rows["client"])).size < len(batch):
+            first, rest = np.split(np.arange(len(batch)), [held.size])
+            parts.append(self._score_held(batch.take(first), held, sequence, rules, model))
+            batch = batch.take(rest)
+            self._make_room(rules)
+        return Scored.concatenate([*parts, self._score_held(batch, held, sequence, rules, model)])
+
+    def _score_held(
+        self, batch: Transactions, held: np.ndarray, sequence: int, rules: Rules, model: Model
+    ) -> Scored:
+        """`held` gives each transaction's row among the clients."""
+        state, names = self.clients.rows, names_with(rules.attributes)
+        keys = np.concatenate([risk_keys(entity, batch.rows[entity]) for entity in ENTITIES])
+        found = np.concatenate([held, np.maximum(self._risks.find(keys), 0)]).reshape(4, held.size)
         windows = rules.short_window, rules.long_window, rules.client_ttl
-        observed = np.empty(held.size, FEATURE_ROW)
-        clients.observe(transactions, state, self._risks.rows, found, windows, observed, rows)
+        observed, rows = np.empty(held.size, FEATURE_ROW), np.empty(held.size, SCORED)
+        clients.observe(batch.rows, state, self._risks.rows, found, windows, observed, rows)
 
         features = np.empty((len(names), held.size), np.float32)
-        features[: len(NAMES)] = observed.view(np.float32).reshape(held.size, -1).T
-        features[len(NAMES) :] = batch.attributes[part].T
-        features[_AMOUNT, ~comparable(rows["unit"], model.unit)] = np.nan
+        features[: len(NAMES)] = observed.view(np.float32).reshape(held.size, len(NAMES)).T
+        features[len(NAMES) :] = batch.attributes.T
+        if model.unit:
+            features[_AMOUNT, ~comparable(rows["unit"], model.unit)] = np.nan
         population = model.population(names, features)
         clients.expect(state, held, rows, population, rules.long_window, features[_EXPECTED])
         probability, adaptive = model.probabilities(model.margins(names, features, population))
@@ -165,7 +153,7 @@ class Scorer:
         rows["intensity_probability"] = adaptive if rules.adaptive else features[_FITTED]
         rows["alert"] = probability > rules.threshold
         rows["threshold"], rows["model"] = rules.threshold, model.id
-        return features
+        return Scored(self.shard, sequence, names, rows, features, batch.text)
 
     def _ration(self, rows: np.ndarray, per_day: int, shards: int, model: Model) -> None:
         values = np.where(comparable(rows["unit"], model.unit), rows["value"], model.typical_value)
