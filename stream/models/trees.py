@@ -186,17 +186,16 @@ def _shap(
     inputs, where z is the step's share and o says whether the row passes it."""
     rows = x.shape[1]
     shap, lefts = np.zeros(x.shape), np.empty(rows, np.uint32)
-    products = np.empty((len(_NODES), rows))
-    p0, p1, p2 = products[0], products[1], products[2]
-    t0, t1, t2 = _NODES
+    p0, p1, p2 = np.empty(rows), np.empty(rows), np.empty(rows)
+    (t0, t1, t2), (w0, w1, w2) = _NODES, _WEIGHTS
     for tree in range(bounds.size - 1):
         lefts[:] = 0xFFFF_FFFF
         for at in range(bounds[tree], bounds[tree + 1]):
             others = np.uint32(~(1 << (at - bounds[tree])))
             _mark_right(x[splits[at]["input"]], splits[at], goes_left, others, lefts)
         for leaf in range(bounds[tree] + tree, bounds[tree + 1] + tree + 1):
-            for node in range(len(_NODES)):
-                products[node] = leaves[leaf] * _WEIGHTS[node]
+            for i in range(rows):
+                p0[i], p1[i], p2[i] = leaves[leaf] * w0, leaves[leaf] * w1, leaves[leaf] * w2
             for at in range(step_bounds[leaf], step_bounds[leaf + 1]):
                 asked, right, z = steps[at]["splits"], steps[at]["right"], float(steps[at]["share"])
                 for i in range(rows):
@@ -210,9 +209,9 @@ def _shap(
                 odds = z / (1 - z)
                 a0, a1, a2 = 1 / (odds + t0), 1 / (odds + t1), 1 / (odds + t2)
                 b0, b1, b2 = 1 / (t0 - 1), 1 / (t1 - 1), 1 / (t2 - 1)
-                target = shap[steps[at]["input"]]
+                j = np.uint32(steps[at]["input"])
                 for i in range(rows):
                     passing = p0[i] * a0 + p1[i] * a1 + p2[i] * a2
                     failing = p0[i] * b0 + p1[i] * b1 + p2[i] * b2
-                    target[i] += passing if (~lefts[i] & asked) == right else failing
+                    shap[j, i] += passing if (~lefts[i] & asked) == right else failing
     return shap

@@ -16,6 +16,8 @@ from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.structs import OffsetAndMetadata
 
+_BUSY = 80  # Records in a fetch. From here on its fixed cost matters less than its delay.
+
 
 def fill_batch(
     batch: Any, keys: Sequence[bytes] | None, values: Sequence[bytes | None], headers: list
@@ -30,7 +32,7 @@ def fill_batch(
 
 
 class BatchingConsumer(AIOKafkaConsumer):
-    """Gives each partition's share of a fetch as one list, and fetches at most once a `tick`.
+    """Gives each partition's share of a fetch as one list, and fetches once a `tick`, or twice.
 
     It reads a newly assigned partition only after `seek` and `resume`.
     """
@@ -117,12 +119,14 @@ class BatchingConsumer(AIOKafkaConsumer):
         woken = await self._fetch_now(assignment, node, request)
         if stamps != [assignment.state_value(partition).timestamp for partition in asked]:
             self.heard_at = time.monotonic()
-        self._due[node] = started + self._tick
+        fetched = 0
         for partition in asked:
             result = self._fetcher._records.get(partition)
             if partition.topic in self._whole and isinstance(result, FetchResult):
                 records = result._partition_records
                 records._records_iterator = _as_one(records)
+                fetched += self.backlog(partition) or 0
+        self._due[node] = started + self._tick / (2 if fetched > _BUSY else 1)
         return woken
 
 

@@ -34,7 +34,7 @@ _LONGEST_HOLD = 2.0  # Seconds
 
 class Intake(Stage):
     name = "intake"
-    tick = 0.02
+    tick = 0.021
 
     def __init__(self, settings: Settings, deployment: Deployment, sender: Sender) -> None:
         super().__init__(settings, deployment, sender)

@@ -153,7 +153,8 @@ class Shards(Stage):
         unsent, shard.unsent = shard.unsent, []
         # Only small batches gain from being joined, and only those with the same features can be.
         for (_, small), group in groupby(unsent, lambda s: (s.names, len(s) < _MOST_UNSENT)):
-            batches = [Scored.concatenate(list(group))] if small else group
+            run = list(group)
+            batches = [Scored.concatenate(run)] if small else run
             packed = [pack(piece, compress=True) for batch in batches for piece in pieces(batch)]
             await self.sender.send(self.topics.features, shard.scorer.shard, packed)
 

@@ -23,6 +23,7 @@ from aiokafka.coordinator.protocol import (
 )
 from aiokafka.errors import IllegalStateError, OffsetOutOfRangeError
 from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
 from mode import Service
 from mode.utils.futures import maybe_async
 
@@ -34,7 +35,6 @@ from stream.runtime.stage import Fetched, Stage
 _FAUST_LOG = logging.getLogger("faust")
 _POLL = 0.5
 _PARTITION_BYTES = 1 << 20  # Of one fetch. It bounds memory however far behind we are.
-_NEVER_STALE = 1 << 62  # Faust drops a record whose offset is below the last that it saw.
 
 
 @dataclass
@@ -221,37 +221,37 @@ class _BatchConsumer(driver.Consumer):
         return None, None
 
     async def _next_records(self) -> dict | None:
+        """Returns the changelog's records for Faust to dispatch. Input is delivered from here."""
         app, stage = self.app, self.app.stage
-        consumer, term = stage.consumer, stage.consumer.term
-        if stage.stopping or term is None or not self.flow_active:
-            return await asyncio.sleep(0.05, {})
-        inputs = sorted(p for p in consumer.assignment() if p.topic in stage.inputs)
-        if app.recovered_generation != app.consumer_generation_id:
-            return await self._recover(inputs)
-        if term is not self._term or not stage.live:
-            await self._position(term, inputs)
-            return None
+        while not stage.stopping and self.flow_active and (term := stage.consumer.term):
+            inputs = sorted(p for p in stage.consumer.assignment() if p.topic in stage.inputs)
+            if app.recovered_generation != app.consumer_generation_id:
+                return await self._recover(inputs)
+            if term is not self._term or not stage.live:
+                await self._position(term, inputs)
+                return None
+            await self._deliver(term, inputs)
+        return await asyncio.sleep(0.05, {})
 
-        if not (delivery := self._delivery) or delivery.done.is_set():
+    async def _deliver(self, term: object, inputs: list[TopicPartition]) -> None:
+        """Hand the agent a fetch, unless it has yet to finish the last."""
+        stage, delivery = self.app.stage, self._delivery
+        if not delivery or delivery.done.is_set():
             stage.progressed_at = time.monotonic()
             if not (wanted := list(filter(stage.wants, inputs))):
-                return await asyncio.sleep(0.05 if inputs else _POLL, {})
-            fetch = await consumer.getmany(*wanted, timeout_ms=int(_POLL * 1_000))
-            if not fetch:
+                return await asyncio.sleep(0.05 if inputs else _POLL)
+            if not (fetch := await stage.consumer.getmany(*wanted, timeout_ms=int(_POLL * 1_000))):
                 return None
-            delivery = self._delivery = Delivery(
-                {p: Fetched(*one) for p, (one,) in fetch.items()}, term
-            )
-        else:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_POLL):
-                    await delivery.done.wait()
-            if delivery.taken:
-                return await self._next_records() if delivery.done.is_set() else None
-        # Either new, or dropped when Faust cleared its queues.
-        carrier = next(iter(delivery.fetch))
-        record = ConsumerRecord(*carrier, _NEVER_STALE, 0, 0, None, delivery, None, 0, 0, ())
-        return {carrier: [record]} if consumer.term is term else None
+            fetched = {partition: Fetched(*whole) for partition, (whole,) in fetch.items()}
+            delivery = self._delivery = Delivery(fetched, term)
+        if not delivery.taken and stage.consumer.term is term:  # New, or Faust cleared its queues.
+            carrier = TP(*next(iter(delivery.fetch)))
+            record = ConsumerRecord(*carrier, 0, 0, 0, None, delivery, None, 0, 0, ())
+            await self.callback(self._to_message(carrier, record))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_POLL):
+                await delivery.done.wait()
+        return None
 
     async def _recover(self, inputs: list[TopicPartition]) -> dict | None:
         """Read the table's changelog and no input, which Faust resumes before it is positioned."""
