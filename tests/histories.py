@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from stream.events.frames import labels_of, transactions_of
 from stream.events.history import read_history
 from stream.events.records import Arrivals
 from stream.offline.backtest import run_backtest
@@ -24,8 +23,7 @@ def play(replay, frame):
     settings = replay.learner.settings
     with read_history(frame, settings) as history:
         frame = history.frame.collect()
-    batch = transactions_of(frame, settings)
-    return list(replay.play(batch, labels_of(frame, batch)))
+    return replay.play(frame)
 
 
 def backtested(frame, **values) -> pl.DataFrame:

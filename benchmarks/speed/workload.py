@@ -128,7 +128,7 @@ def _live_through_history(directory: Path) -> list[Scorer]:
             for scored in score(scorers, day):
                 learner.add_scored(scored)
             frauds, now = _with_currency(day.filter("fraud")), day["timestamp"][-1].timestamp()
-            waiting = np.append(waiting, labels_of(frauds, transactions_of(frauds, SETTINGS)))
+            waiting = np.append(waiting, labels_of(frauds))
             learner.add_labels(waiting[waiting["time"] <= now])
             waiting = waiting[waiting["time"] > now]
             for risk in learner.advance(now):

@@ -16,7 +16,7 @@ _CHUNK_ROWS = 50_000
 
 @click.command()
 @history_file
-@with_settings("kafka", "start", "archive", "input", "file", "policy", "model")
+@with_settings("kafka", "start", "input", "file", "policy", "model")
 def bootstrap(file: Path, settings: Settings) -> None:
     """Start a new deployment warm: clients, archive and model from history, with no alerts.
 
@@ -25,7 +25,7 @@ def bootstrap(file: Path, settings: Settings) -> None:
     import asyncio
 
     from stream.cli.reading import opened, progress
-    from stream.events.frames import labels_of, transactions_of
+    from stream.events.frames import labels_of
     from stream.events.history import History
     from stream.offline.replay import Replay
     from stream.runtime.seeding import Seeding
@@ -33,13 +33,11 @@ def bootstrap(file: Path, settings: Settings) -> None:
     from stream.runtime.tools import on_kafka
 
     async def seed(history: History, replay: Replay, seeding: Seeding) -> None:
-        await seeding.begin()
+        await seeding.begin(history.end)
         with progress(history.rows, "Replaying") as advance:
             for frame in history.chunks(_CHUNK_ROWS):
-                batch = transactions_of(frame, settings)
-                labels = labels_of(frame, batch)
-                for outputs in await asyncio.to_thread(list, replay.play(batch, labels)):
-                    await seeding.add(outputs.scored, labels)
+                played = await asyncio.to_thread(replay.play, frame)
+                await seeding.add([outputs.scored for outputs in played], labels_of(frame))
                 advance(frame.height)
         await asyncio.to_thread(replay.finish, history.end.timestamp())
         await seeding.finish(replay.scorers, replay.refits)

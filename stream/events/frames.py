@@ -6,6 +6,7 @@ import polars as pl
 from stream.events.messages import BLOCKED, FRAUD
 from stream.events.money import Money
 from stream.events.records import LABEL
+from stream.events.text import keys_of
 from stream.events.transactions import TEXT_FIELDS, Transactions
 from stream.settings import Settings
 
@@ -27,16 +28,26 @@ def transactions_of(frame: pl.DataFrame, settings: Settings) -> Transactions:
     joined = pl.select(pl.concat_str(*fields, pl.lit(""), separator="\0").str.join("")).item()
     batch = Transactions.build(joined, numbers)
     batch.rows["timestamp"] = batch.rows["time"] = seconds(frame["timestamp"])
+    batch.rows["offset"] = np.arange(frame.height)
     batch.rows["amount"] = frame["amount"].to_numpy()
     Money(settings).convert(batch.rows)
     return batch
 
 
-def labels_of(frame: pl.DataFrame, batch: Transactions) -> np.ndarray:
+def labels_of(frame: pl.DataFrame) -> np.ndarray:
     """Frauds, each at the time it was reported. An unknown outcome is `blocked` from the start."""
-    unknown, fraud = frame["fraud"].is_null().to_numpy(), frame["fraud"].fill_null(False).to_numpy()
+    frame = reported(frame)
     labels = np.empty(frame.height, LABEL)
-    labels["transaction"] = batch.rows["transaction"]
-    labels["time"] = np.fmax(seconds(frame["label_timestamp"]), batch.rows["time"])
-    labels["outcome"] = np.where(fraud, FRAUD, BLOCKED)
-    return labels[fraud | unknown]
+    labels["transaction"] = keys_of(frame["transaction_id"].to_list())
+    labels["time"] = seconds(frame["timestamp"])
+    labels["outcome"] = np.where(frame["outcome"] == "fraud", FRAUD, BLOCKED)
+    return labels
+
+
+def reported(frame: pl.DataFrame) -> pl.DataFrame:
+    """The same labels, with the fields of their message."""
+    return frame.filter(pl.col("fraud").fill_null(True)).select(
+        "transaction_id",
+        outcome=pl.when("fraud").then(pl.lit("fraud")).otherwise(pl.lit("blocked")),
+        timestamp=pl.max_horizontal("label_timestamp", "timestamp"),
+    )

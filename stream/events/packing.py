@@ -32,20 +32,24 @@ def pack(record: msgspec.Struct, *, compress: bool = False) -> bytes:
     return _HEADER.pack(_MAGIC, FORMAT_VERSION, compress, zlib.crc32(body, compress)) + body
 
 
-def unpack(data: bytes, kind: Any) -> Any:
-    """Read a record of type `kind`, which may be a union. Raises `FormatError`."""
+def unpack(data: bytes | None, kind: Any, what: str = "a stored record") -> Any:
+    """Read a record of type `kind`, which may be a union, or raise a `FormatError` about `what`."""
+    try:
+        return _unpack(data or b"", kind)
+    except (ValueError, cramjam.DecompressionError) as error:
+        raise FormatError(f"{what} cannot be read: {error}") from None
+
+
+def _unpack(data: bytes, kind: Any) -> Any:
     if len(data) < _HEADER.size or data[:2] != _MAGIC:
-        raise FormatError("not a fraud-stream record")
+        raise ValueError("not a fraud-stream record")
     _, version, compressed, checksum = _HEADER.unpack_from(data)
     if version != FORMAT_VERSION:
-        raise FormatError(f"format {version}, where this release reads format {FORMAT_VERSION}")
+        raise ValueError(f"format {version}, where this release reads format {FORMAT_VERSION}")
     body: Any = memoryview(data)[_HEADER.size :]
     if zlib.crc32(body, data[3]) != checksum:
-        raise FormatError("damaged: the checksum does not match")
-    try:
-        return _decoder(kind).decode(cramjam.zstd.decompress(body) if compressed else body)
-    except (msgspec.DecodeError, cramjam.DecompressionError) as error:
-        raise FormatError(f"not the record that was expected: {error}") from None
+        raise ValueError("damaged: the checksum does not match")
+    return _decoder(kind).decode(cramjam.zstd.decompress(body) if compressed else body)
 
 
 @cache

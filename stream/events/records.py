@@ -150,6 +150,7 @@ class Deployment(Record):
     created: float
     shards: int
     start: float
+    attributes: tuple[str, ...]  # For a worker that is given none, lest its model go blind.
 
 
 class Seeded(Record):

@@ -40,10 +40,8 @@ def assess(
         chosen = np.flatnonzero((owners >= 0) & standing)
         order = cases["transaction"][chosen], cases["time"][chosen], owners[chosen]
         chosen = chosen[np.lexsort(order)]
-        frauds, bounds = (
-            cases.take(chosen),
-            np.searchsorted(owners[chosen], np.arange(keys.size + 1)),
-        )
+        frauds = cases.take(chosen)
+        bounds = np.searchsorted(owners[chosen], np.arange(keys.size + 1))
 
         rows = no_risk(keys.size)
         rows["key"], rows["as_of"] = risk_keys(entity, keys), now

@@ -44,7 +44,7 @@ class Adaptive(NamedTuple):
 
 
 def intensity(
-    prior: Adaptive, frauds: np.ndarray, recent_frauds: np.ndarray, exposure: np.ndarray
+    prior: tuple[float, ...], frauds: np.ndarray, recent_frauds: np.ndarray, exposure: np.ndarray
 ) -> np.ndarray:
     return (prior[0] + frauds) / (prior[1] + exposure) + prior[2] * recent_frauds
 

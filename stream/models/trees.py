@@ -14,7 +14,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from stream.models.inputs import CODES, Inputs
 
-MAX_LEAVES, MAX_DEPTH = 32, 6
+MAX_DEPTH = 6  # And at most 32 leaves, one for each bit of a mask.
 _LARGEST = float(np.finfo(np.float32).max)
 _BLOCK = 256  # Rows whose inputs stay in the processor's cache while all the trees pass.
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from stream.events.frames import labels_of, transactions_of
 from stream.events.history import History
 from stream.offline.replay import Replay
 from stream.scoring.outputs import Outputs
@@ -37,9 +36,7 @@ def run_backtest(
         replay = Replay(Path(folder), settings)
         with closing(replay.learner):
             for number, frame in enumerate(history.chunks(_CHUNK_ROWS)):
-                batch = transactions_of(frame, settings)
-                batch.rows["offset"] = np.arange(len(batch))
-                if outputs := list(replay.play(batch, labels_of(frame, batch))):
+                if outputs := replay.play(frame, labelled=history.labelled):
                     path = Path(folder, f"scores-{number:09}.arrow")
                     _with_scores(frame, outputs).write_ipc(path, compression="lz4")
                 replay.learner.archive.sweep()

@@ -1,12 +1,13 @@
 """The scorer and the learner in one process, driven by event time instead of a broker."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
+from stream.events.frames import labels_of, transactions_of
 from stream.events.records import LABEL, Arrivals, Refit, Risk, Rules
-from stream.events.transactions import Transactions, shard_of
+from stream.events.transactions import shard_of
 from stream.learning.learner import Learner
 from stream.scoring.outputs import Outputs
 from stream.scoring.scorer import Scorer
@@ -25,9 +26,13 @@ class Replay:
         self._undelivered = np.zeros(0, LABEL)
         self._now = 0.0
 
-    def play(self, batch: Transactions, labels: np.ndarray) -> Iterator[Outputs]:
-        """Score transactions that are in order of time. Each label waits until its own time."""
-        waiting = np.concatenate([self._undelivered, labels])
+    def play(self, frame: pl.DataFrame, *, labelled: bool = True) -> list[Outputs]:
+        """Score the next rows of a history. Each label waits until its own time.
+
+        A transaction's `offset` is its row in `frame`.
+        """
+        batch, played = transactions_of(frame, self.learner.settings), []
+        waiting = np.concatenate([self._undelivered, labels_of(frame if labelled else frame[:0])])
         self._undelivered = waiting[np.argsort(waiting["time"], kind="stable")]
         steps = batch.rows["time"] // STEP * STEP
         starts = np.union1d(
@@ -43,7 +48,8 @@ class Replay:
                     outputs = scorer.score(Arrivals(self._rules, batch.take(own)))
                     if len(outputs.scored):
                         self.learner.add_scored(outputs.scored)
-                        yield outputs
+                        played.append(outputs)
+        return played
 
     def finish(self, end: float) -> None:
         """Deliver every label that is left. The history holds them, so by now they are known."""

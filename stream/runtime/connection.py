@@ -139,6 +139,10 @@ async def read_whole(settings: Settings, topic: str) -> list[Any]:
     return records
 
 
+def place_of(record: Any, partition: tuple[str, int]) -> str:
+    return f"record {record.offset} of {partition[0]!r}, partition {partition[1]},"
+
+
 def _security(settings: Settings) -> dict[str, Any]:
     context = None
     if settings.tls or settings.tls_ca_file or settings.tls_cert_file or settings.tls_key_file:

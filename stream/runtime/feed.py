@@ -1,9 +1,11 @@
 """A history's rows as standard messages on the input topics, for `send` and the demo."""
 
+from datetime import UTC, datetime
+
 import numpy as np
 import polars as pl
 
-from stream.events.frames import transactions_of
+from stream.events.frames import reported, transactions_of
 from stream.events.transactions import shard_of
 from stream.runtime.formats import STANDARD
 from stream.runtime.sender import Sender
@@ -53,9 +55,6 @@ class Feed:
         self.labels += len(values)
 
     def _hold(self, frame: pl.DataFrame) -> None:
-        labels = frame.filter(pl.col("fraud").fill_null(True)).select(
-            "transaction_id",
-            outcome=pl.when("fraud").then(pl.lit("fraud")).otherwise(pl.lit("blocked")),
-            timestamp=pl.max_horizontal("label_timestamp", "timestamp"),
-        )
+        """An assumed delay can reach into the future, yet what the file holds is known by now."""
+        labels = reported(frame).with_columns(pl.col("timestamp").clip(None, datetime.now(UTC)))
         self._held = labels if self._held is None else pl.concat([self._held, labels], rechunk=True)

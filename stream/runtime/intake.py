@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from aiokafka import TopicPartition
 
-from stream.errors import ClusterError, FormatError
+from stream.errors import ClusterError
 from stream.events.columns import dead_letter
 from stream.events.decoding import TransactionDecoder
 from stream.events.merge import Merge
@@ -21,7 +21,7 @@ from stream.events.packing import pack, unpack
 from stream.events.records import Arrivals, Deployment, ModelRecord, Pin, Refit, Risk, Rules, pieces
 from stream.events.transactions import Transactions, shard_of
 from stream.runtime import metrics
-from stream.runtime.connection import end_offsets
+from stream.runtime.connection import end_offsets, place_of
 from stream.runtime.formats import Formats
 from stream.runtime.sender import Sender
 from stream.runtime.stage import Fetched, Stage, arrival_times
@@ -177,11 +177,7 @@ class Intake(Stage):
         """Risk, models and pins go to every shard unchanged. Their stamps expose a repeat."""
         wanted = []
         for record in records:
-            try:
-                said = unpack(record.value or b"", Risk | ModelRecord)
-            except FormatError as error:
-                where = f"record {record.offset} of {partition.topic!r}"
-                raise FormatError(f"{where} cannot be read: {error}") from None
+            said = unpack(record.value, Risk | ModelRecord, place_of(record, partition))
             if isinstance(said, Risk | Pin) or (isinstance(said, Refit) and said.model):
                 wanted.append(record.value)
         for shard in range(self._rules.shards):

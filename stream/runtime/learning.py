@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from aiokafka import TopicPartition
 
-from stream.errors import ClusterError, FormatError, InputError
+from stream.errors import ClusterError, InputError
 from stream.events.columns import dead_letter
 from stream.events.decoding import LabelDecoder
 from stream.events.messages import OUTCOMES, DeadLetter
@@ -35,6 +35,7 @@ from stream.learning.clock import Clock
 from stream.learning.learner import Learner
 from stream.learning.refit import RefitJob
 from stream.runtime import metrics
+from stream.runtime.connection import place_of
 from stream.runtime.formats import Formats
 from stream.runtime.learner_gauges import measure
 from stream.runtime.registry import key_of
@@ -144,12 +145,7 @@ class Learning(Stage):
         return letters
 
     def _take_internal(self, partition: TopicPartition, record: Any) -> None:
-        try:
-            said = unpack(record.value or b"", FeatureRecord | ModelRecord)
-        except FormatError as error:
-            raise FormatError(
-                f"record {record.offset} of {partition.topic!r} cannot be read: {error}"
-            ) from None
+        said = unpack(record.value, FeatureRecord | ModelRecord, place_of(record, partition))
         if isinstance(said, Scored) and self._learner.add_scored(said):
             self._clock.hear(partition, said.rows["time"], time.monotonic())
         elif isinstance(said, Labels):

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from aiokafka.errors import KafkaError
 
-from stream.errors import ClusterError, FormatError, InputError
+from stream.errors import ClusterError, InputError
 from stream.events.packing import pack, unpack
 from stream.events.records import Claim, Deployment, ModelRecord, Pin, Refit
-from stream.runtime.connection import check_connection, read_whole
+from stream.runtime.connection import check_connection, place_of, read_whole
 from stream.runtime.sender import Sender
 from stream.runtime.topics import Topics
 from stream.scoring.scorer import Decisions
@@ -30,12 +30,7 @@ class Registry:
     async def read(cls, settings: Settings) -> "Registry":
         registry, topic = cls(None, [], Decisions(), False, 0), Topics(settings).models
         for record in await read_whole(settings, topic):
-            try:
-                said = unpack(record.value or b"", ModelRecord)
-            except FormatError as error:
-                raise FormatError(
-                    f"record {record.offset} of {topic!r} cannot be read: {error}"
-                ) from None
+            said = unpack(record.value, ModelRecord, place_of(record, (topic, 0)))
             registry.end = record.offset + 1
             registry.claimed |= isinstance(said, Claim)
             if isinstance(said, Deployment):  # If two workers raced to create it, the first won.
@@ -98,7 +93,8 @@ async def _open_deployment(settings: Settings) -> Deployment:
     await Topics(settings).prepare()
     while not (deployment := (await Registry.read(settings)).deployment):
         now = time.time()
-        await publish(settings, Deployment(now, settings.shards, settings.start_time(now)))
+        start = settings.start_time(now)
+        await publish(settings, Deployment(now, settings.shards, start, settings.attributes))
     if deployment.shards != settings.shards:
         raise ClusterError(
             f"this deployment was created with {deployment.shards} shards; set --shards to match"

@@ -1,6 +1,7 @@
 """Giving a new deployment a past. It all goes through Kafka, so the learner can be anywhere."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 import numpy as np
 
@@ -22,9 +23,15 @@ class Seeding:
     def __init__(self, settings: Settings, sender: Sender) -> None:
         self._settings, self._sender, self._topics = settings, sender, Topics(settings)
 
-    async def begin(self) -> None:
-        """Create the deployment, and mark each log, so that no scorer starts on half a past."""
-        await open_deployment(self._settings)
+    async def begin(self, end: datetime | None = None) -> None:
+        """Create the deployment, and mark each log, so that no scorer starts on half a past.
+
+        What reached `transactions` before the history's `end` is in it, and is not read again.
+        """
+        settings = self._settings
+        if end and settings.start == "earliest":
+            settings = settings.replace(start=min(end, datetime.now(UTC)).isoformat())
+        await open_deployment(settings)
         ends = await end_offsets(self._settings, self._topics.log)
         if any(ends) or (await Registry.read(self._settings)).claimed:
             raise ClusterError(
@@ -35,15 +42,14 @@ class Seeding:
             await self._sender.send(self._topics.log, shard, [pack(Seeded())])
         await self._sender.settle()
 
-    async def add(self, scored: Scored, labels: np.ndarray) -> None:
+    async def add(self, batches: Sequence[Scored], labels: np.ndarray) -> None:
         """Labels follow their transactions in the same partition, so they never wait."""
-        own = labels[np.isin(labels["transaction"], scored.rows["transaction"])]
-        records = [
-            *pieces(scored),
-            *(Labels(own[at : at + _LABELS]) for at in range(0, own.size, _LABELS)),
-        ]
-        packed = [pack(record, compress=True) for record in records]
-        await self._sender.send(self._topics.features, scored.shard, packed)
+        for shard in {batch.shard for batch in batches}:
+            scored = Scored.concatenate([batch for batch in batches if batch.shard == shard])
+            own = labels[np.isin(labels["transaction"], scored.rows["transaction"])]
+            parts = (Labels(own[at : at + _LABELS]) for at in range(0, own.size, _LABELS))
+            packed = [pack(record, compress=True) for record in (*pieces(scored), *parts)]
+            await self._sender.send(self._topics.features, shard, packed)
 
     async def finish(self, scorers: Sequence[Scorer], refits: Sequence[Refit]) -> None:
         await self._sender.send(

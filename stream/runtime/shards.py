@@ -13,7 +13,7 @@ from itertools import groupby
 
 from aiokafka import TopicPartition
 
-from stream.errors import ClusterError, FormatError
+from stream.errors import ClusterError
 from stream.events.packing import pack, unpack
 from stream.events.records import Deployment, LogRecord, Scored, Seeded, pieces
 from stream.runtime import metrics
@@ -49,16 +49,11 @@ class Shards(Stage):
     def __init__(self, settings: Settings, deployment: Deployment, sender: Sender) -> None:
         super().__init__(settings, deployment, sender)
         self.shards: dict[int, Shard] = {}
-        self._scored, self._duplicates, self._expected, self._at_risk, self._forgotten = (
-            counter.labels(self.name)
-            for counter in (
-                metrics.TRANSACTIONS,
-                metrics.DUPLICATES,
-                metrics.EXPECTED_FRAUDS,
-                metrics.VALUE_AT_RISK,
-                metrics.FORGOTTEN,
-            )
-        )
+        self._scored = metrics.TRANSACTIONS.labels(self.name)
+        self._duplicates = metrics.DUPLICATES.labels(self.name)
+        self._expected = metrics.EXPECTED_FRAUDS.labels(self.name)
+        self._at_risk = metrics.VALUE_AT_RISK.labels(self.name)
+        self._forgotten = metrics.FORGOTTEN.labels(self.name)
         self._latency = metrics.LATENCY.labels(self.name)
         metrics.SNAPSHOTS.labels(self.name)
 
@@ -81,10 +76,8 @@ class Shards(Stage):
             gauge.clear()
         if not partitions:
             return {}
-        marks, ends = (
-            await self.consumer.marks(partitions),
-            await self.consumer.end_offsets(partitions),
-        )
+        marks = await self.consumer.marks(partitions)
+        ends = await self.consumer.end_offsets(partitions)
         firsts = await self.consumer.beginning_offsets(partitions)
         for partition in partitions:
             number = partition.partition
@@ -150,13 +143,13 @@ class Shards(Stage):
             metrics.SNAPSHOT_BYTES.labels(self.name, shard.scorer.shard).set(len(packed))
 
     async def _send_features(self, shard: Shard) -> None:
-        unsent, shard.unsent = shard.unsent, []
         # Only small batches gain from being joined, and only those with the same features can be.
-        for (_, small), group in groupby(unsent, lambda s: (s.names, len(s) < _MOST_UNSENT)):
+        for (_, small), group in groupby(shard.unsent, lambda s: (s.names, len(s) < _MOST_UNSENT)):
             run = list(group)
             batches = [Scored.concatenate(run)] if small else run
             packed = [pack(piece, compress=True) for batch in batches for piece in pieces(batch)]
             await self.sender.send(self.topics.features, shard.scorer.shard, packed)
+        shard.unsent.clear()
 
     def _is_due(self, shard: Shard) -> bool:
         return shard.next > shard.saved and (
@@ -170,19 +163,14 @@ class Shards(Stage):
         if not (found := self.snapshots.newest(number, after=held.next if held else 0)):
             return held or Shard(Scorer(number))
         offset, packed = found
-        try:
-            return Shard(Scorer(number, unpack(packed, Snapshot)), next=offset, saved=offset)
-        except FormatError as error:
-            raise FormatError(f"shard {number}'s snapshot cannot be read: {error}") from None
+        snapshot = unpack(packed, Snapshot, f"shard {number}'s snapshot")
+        return Shard(Scorer(number, snapshot), next=offset, saved=offset)
 
     def _read(self, shard: Shard, offset: int, value: bytes | None) -> LogRecord:
         where = f"record {shard.next} of {self.topics.log!r}, partition {shard.scorer.shard},"
         if offset != shard.next:
             raise ClusterError(f"{where} is missing; only intake may write that topic")
-        try:
-            record = unpack(value or b"", LogRecord | Seeded)
-        except FormatError as error:
-            raise FormatError(f"{where} cannot be read: {error}") from None
+        record = unpack(value, LogRecord | Seeded, where)
         if isinstance(record, Seeded):
             raise ClusterError(
                 f"shard {shard.scorer.shard} was bootstrapped, but has no whole snapshot; "

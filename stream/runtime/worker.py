@@ -89,6 +89,8 @@ class Worker:
 
     async def _start(self, on_checked: Callable[[], None]) -> None:
         deployment = await open_deployment(self._settings)
+        if not self._settings.attributes:
+            self._settings = self._settings.replace(attributes=deployment.attributes)
         on_checked()
         sender = await Sender(self._settings, self.fail).__aenter__()
         # Before joining a group, since compiling or opening an archive can outlast a session.

@@ -146,11 +146,10 @@ def _pace(client: Any, time: float, short: float, long: float, f: Any) -> None:
     minutes, hour, day, month = _weights(late, long)
     f["gap"] = max((elapsed + late) / DAY, _SECOND) if client["transactions"] else np.nan
     f["wait"] = min(f["gap"], long / DAY) if client["transactions"] else 1.0
-    f["minutes_count"], f["hour_count"] = (
-        client["minutes_count"] * minutes,
-        client["hour_count"] * hour,
-    )
-    f["day_count"], f["long_count"] = client["day_count"] * day, client["long_count"] * month
+    f["minutes_count"] = client["minutes_count"] * minutes
+    f["hour_count"] = client["hour_count"] * hour
+    f["day_count"] = client["day_count"] * day
+    f["long_count"] = client["long_count"] * month
     client["bursts"] += month * min(f["hour_count"], 1)
     f["bursts"] = client["bursts"] * month
     client["minutes_count"] += minutes
@@ -282,10 +281,8 @@ def _client_risk(
     forgotten = _fade(time - client["first"], long)
     reached = max((_fade(risk["delay"], long) if risk["delay"] else 1.0) - forgotten, 0.0)
     matured = reached / (1 - forgotten) if reached else 0.0
-    f["exposure"], f["expected_frauds"] = (
-        reached * long / DAY,
-        matured,
-    )  # `expect` scales the share.
+    f["exposure"] = reached * long / DAY
+    f["expected_frauds"] = matured  # Only the share, until `expect` multiplies it.
     f["client_rate"] = f["client_frauds"] / (max(f["long_count"] * matured, f["client_frauds"]) + 2)
 
     f["fitted_intensity"] = 0

@@ -68,10 +68,8 @@ class Scorer:
         self.shard = shard
         self.forgotten = 0  # Clients dropped for want of room, by this process.
         if snapshot:
-            self.clients, self._risks = (
-                Table.restore(snapshot.clients),
-                Table.restore(snapshot.risks),
-            )
+            self.clients = Table.restore(snapshot.clients)
+            self._risks = Table.restore(snapshot.risks)
             self._repeats, self._budget = snapshot.repeats, snapshot.budget
             self.decisions = snapshot.decisions
         else:

@@ -5,7 +5,7 @@ import pytest
 from stream.events.packing import pack, unpack
 from stream.events.text import CATEGORY_FLOOR
 from stream.models.inputs import Inputs
-from stream.models.trees import MAX_DEPTH, MAX_LEAVES, Trees
+from stream.models.trees import MAX_DEPTH, Trees
 
 NAMES = ("smooth", "gappy", "whole", "category", "never missing in training")
 
@@ -20,7 +20,7 @@ def table(rng, rows, categories):
     return features, rng.random(rows) < 1 / (1 + np.exp(2 - margin))
 
 
-@pytest.fixture(scope="module", params=[2, 12, MAX_LEAVES])
+@pytest.fixture(scope="module", params=[2, 12, 32])
 def fitted(request):
     rng = np.random.default_rng(request.param)
     features, fraud = table(rng, 4_000, categories=40)

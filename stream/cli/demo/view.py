@@ -37,10 +37,8 @@ class DemoView:
             pad_edge=False,
         )
         for column in alerts.columns:
-            column.no_wrap, column.justify = (
-                True,
-                "right" if column.header in ("Risk", "Amount") else "left",
-            )
+            column.no_wrap = True
+            column.justify = "right" if column.header in ("Risk", "Amount") else "left"
         alerts.columns[-1].ratio = 1
         for alert in self._watcher.alerts:
             alerts.add_row(

@@ -41,11 +41,8 @@ class TimeReader:
     """Reads a file's time columns. What `timestamp` settles also holds for those after it."""
 
     def __init__(self, settings: Settings) -> None:
-        self.zone, self.unit, self.stated = (
-            settings.timezone,
-            settings.time_unit,
-            settings.time_format,
-        )
+        self.zone, self.unit = settings.timezone, settings.time_unit
+        self.stated = settings.time_format
         if "%Z" in (self.stated or ""):
             raise InputError(
                 "--time-format: a zone's name (%Z) does not fix an offset; "

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 import numpy as np
 import polars as pl
 
-from stream.events.frames import labels_of, seconds, transactions_of
+from stream.events.frames import seconds
 from stream.events.history import History
 from stream.learning.learner import Learner
 from stream.learning.refit import LEAST_FRAUDS
@@ -129,9 +129,7 @@ def replay_periods(
                         replay.advance(start)
                         periods.append(Period.begin(folder, replay.learner))
                     frame = chunk.filter(begun == count)
-                    batch = transactions_of(frame, settings)
-                    batch.rows["offset"] = np.arange(len(batch))
-                    if (outputs := list(replay.play(batch, labels_of(frame, batch)))) and periods:
+                    if (outputs := replay.play(frame)) and periods:
                         periods[-1].add(outputs, frame["fraud"])
                 replay.learner.archive.sweep()
                 progress(chunk.height)

@@ -1,0 +1,105 @@
+"""What was stored opens whole in this release, and damage is detected, never misread."""
+
+import json
+import random
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from stream.errors import FormatError
+from stream.events.packing import FORMAT_VERSION, unpack
+from stream.events.records import FeatureRecord, LogRecord, ModelRecord, Refit, Scored, Seeded
+from stream.learning.explanation import explain_transaction
+from stream.learning.learner import Learner
+from stream.scoring.model import Model, load_model
+from stream.scoring.scorer import Scorer, Snapshot
+from stream.settings import Settings
+
+ANY_RECORD = LogRecord | ModelRecord | FeatureRecord | Seeded
+VERSIONS = [Path(__file__).parent / f"v{number}" for number in range(1, FORMAT_VERSION + 1)]
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
+def samples(request):
+    return request.param
+
+
+def expected(samples, part):
+    return json.loads((samples / "expected.json").read_text())[part]
+
+
+def stored(samples):
+    """Each sample's bytes and its type."""
+    found = {path.stem: path.read_bytes() for path in samples.glob("*.bin")}
+    found["model"] = unpack(found["refit"], Refit).model
+    kinds = {"snapshot": Snapshot, "model": Model}
+    return {name: (data, kinds.get(name, ANY_RECORD)) for name, data in sorted(found.items())}
+
+
+def test_every_kind_of_record_has_a_sample_that_opens(samples):
+    opened = {type(unpack(*sample)) for sample in stored(samples).values()}
+    assert opened == {*ANY_RECORD.__args__, Snapshot, Model}
+
+
+def test_a_stored_snapshot_and_log_go_on_to_the_same_scores(samples):
+    records = {name: unpack(*sample) for name, sample in stored(samples).items()}
+    scores = Scorer(0, records["snapshot"]).apply(records["arrivals"]).scores()
+    for score, then in zip(scores, expected(samples, "scores"), strict=True):
+        assert (score.transaction_id, score.model) == (then["transaction_id"], then["model"])
+        assert score.fraud_probability == pytest.approx(then["fraud_probability"], rel=1e-4)
+
+
+def test_a_stored_model_gives_stored_features_their_stored_scores(samples):
+    scored = unpack((samples / "scored.bin").read_bytes(), Scored)
+    model = load_model(stored(samples)["model"][0])
+    assert len(model.trees) > 1
+    probabilities = model.predict(scored.names, scored.features)
+    assert probabilities == pytest.approx(scored.rows["fraud_probability"], rel=1e-4)
+
+
+def test_a_stored_archive_opens_with_its_labels(samples, tmp_path):
+    data, then = (
+        shutil.copytree(samples / "data", tmp_path / "data"),
+        expected(samples, "explained"),
+    )
+    with closing(Learner(data, Settings())) as learner:
+        assert (learner.archive.end, learner.cases.frauds.size) == (5, 1)
+    found = explain_transaction(data, then["transaction_id"])
+    assert (found.features, found.model) == (then["features"], then["model"])
+
+
+def test_a_later_format_is_refused_by_its_number(samples, tmp_path):
+    data, kind = stored(samples)["snapshot"]
+    with pytest.raises(FormatError, match="format 99"):
+        unpack(data[:2] + bytes([99]) + data[3:], kind)
+    directory = shutil.copytree(samples / "data", tmp_path / "data")
+    with closing(sqlite3.connect(directory / "ledger.sqlite")) as ledger:
+        ledger.execute("PRAGMA user_version = 99")
+    with pytest.raises(FormatError, match="format 99"):
+        Learner(directory, Settings())
+
+
+def test_one_kind_of_record_is_never_read_as_another(samples):
+    with pytest.raises(FormatError):
+        unpack(stored(samples)["scored"][0], LogRecord)
+    with pytest.raises(FormatError):
+        unpack(stored(samples)["model"][0], Snapshot)
+
+
+def test_any_damage_is_detected(samples):
+    rng = random.Random(0)
+    for data, kind in stored(samples).values():
+        for trial in range(400):
+            at = trial // 4 % 8 if trial < 100 else rng.randrange(len(data))
+            flipped = bytes([data[at] ^ 1 << rng.randrange(8)])
+            damaged = [
+                data[:at] + flipped + data[at + 1 :],
+                data[:at],
+                data[:at] + rng.randbytes(3) + data[at:],
+                data[:at] + flipped + rng.randbytes(len(data) - at - 1),
+            ][trial % 4]
+            with pytest.raises(FormatError):
+                unpack(damaged, kind)

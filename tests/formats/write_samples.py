@@ -1,0 +1,70 @@
+"""`python -m tests.formats.write_samples`: store a sample of each format of this release.
+
+Run it once when `FORMAT_VERSION` rises. The samples of earlier versions stay, and must still open.
+"""
+
+import json
+import shutil
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from stream.events.packing import FORMAT_VERSION, pack
+from stream.events.records import LABEL, Claim, Deployment, Labels, Pin, Refit, Risk, Seeded
+from stream.learning.explanation import explain_transaction
+from stream.learning.learner import Learner
+from stream.offline.simulator import Scenario, simulate
+from tests.histories import RecordingScorer, play, replayed
+
+
+def write(folder, scratch):
+    frame = simulate(Scenario(clients=200, merchants=20, daily_rate=8, label_delay_days=(0, 1)), 12)
+    frame = frame.with_columns(age=pl.int_range(pl.len()) % 50)
+    scorer = RecordingScorer()
+    replay = replayed(frame.head(-5), scratch / "replay", scorer, attributes="age")
+    replay.advance(frame["timestamp"][-1].timestamp())
+    snapshot = scorer.snapshot()
+    (outputs,) = play(replay, frame.tail(5).with_columns(pl.col("timestamp").last()))
+    refit = [record for record in scorer.log if isinstance(record, Refit) and record.model][-1]
+    risk = [record for record in scorer.log if isinstance(record, Risk)][-1]
+    labels = np.array([(outputs.scored.rows["transaction"][0], replay.learner.clock, 2)], LABEL)
+    records = {
+        "snapshot": snapshot,
+        "arrivals": scorer.log[-1],
+        "scored": outputs.scored,
+        "risk": Risk(risk.stamp, risk.rows[:5]),
+        "refit": refit,
+        "labels": Labels(labels),
+        "pin": Pin(7, None),
+        "claim": Claim(),
+        "seeded": Seeded(),
+        "deployment": Deployment(1e9, 4, 0.0, ("age",)),
+    }
+    for name, record in records.items():
+        (folder / f"{name}.bin").write_bytes(pack(record, compress=name in ("snapshot", "scored")))
+
+    with closing(Learner(scratch / "data", replay.learner.settings)) as learner:
+        learner.follow(refit)
+        learner.add_scored(outputs.scored)
+        learner.add_labels(labels)
+        learner.save(sweep=True)
+    shutil.copytree(scratch / "data", folder / "data", ignore=shutil.ignore_patterns("lock"))
+    scores = outputs.scores()
+    expected = {
+        "scores": scores,
+        "explained": explain_transaction(scratch / "data", scores[0].transaction_id),
+    }
+    (folder / "expected.json").write_text(
+        json.dumps(msgspec.to_builtins(expected), indent=1) + "\n"
+    )
+
+
+if __name__ == "__main__":
+    samples = Path(__file__).parent / f"v{FORMAT_VERSION}"
+    samples.mkdir()
+    with tempfile.TemporaryDirectory() as temporary:
+        write(samples, Path(temporary))
