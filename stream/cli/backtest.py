@@ -34,7 +34,7 @@ def backtest(
     as_json: bool,
     settings: Settings,
 ) -> None:
-    """Replay a history file, and say what the alerts would have earned.
+    """Say what the alerts would have earned on a history file.
 
     Each transaction is scored with only the labels that had arrived by then. No broker is needed.
     """

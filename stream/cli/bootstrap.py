@@ -18,9 +18,10 @@ _CHUNK_ROWS = 50_000
 @history_file
 @with_settings("kafka", "start", "input", "file", "policy", "model")
 def bootstrap(file: Path, settings: Settings) -> None:
-    """Start a new deployment warm: clients, archive and model from history, with no alerts.
+    """Start a new deployment warm, from a history file.
 
-    Do this before its first `run`, and give both the same settings.
+    It gets the clients, the archive and a model, and sends no alerts. Do this before its first
+    `run`, and give both the same settings.
     """
     import asyncio
 

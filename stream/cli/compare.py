@@ -23,7 +23,7 @@ _ROWS_SHOWN = {"correlations": 15, "clients": 10}
 @json_flag
 @with_settings("input", "file", "policy", "model")
 def compare(file: Path, as_json: bool, settings: Settings) -> None:
-    """Compare every decider on FILE, and run the papers' own analyses.
+    """Compare the deciders on FILE, and run the papers' analyses.
 
     The deciders learn from what was known after 80% of the transactions, and the rest judge them.
     """

@@ -42,7 +42,7 @@ def tune(
     as_json: bool,
     settings: Settings,
 ) -> None:
-    """Search the trees' settings and the window lengths on FILE, forward in time.
+    """Search for better tree settings and windows on FILE.
 
     The last 15% of the transactions take no part, and then judge the winner against the defaults.
     """

@@ -53,8 +53,11 @@ class Learner:
         self._since_delay, self._tried = 0, False
         frauds = self.cases.frauds
         self.cases.take_changes()
-        self._schedule.restart(frauds.compress(old := frauds["reported"] <= self._schedule.last))
-        self._schedule.note(frauds.compress(~old))
+        # A bootstrap's last labels are dated after its last transaction, and are no news.
+        newest = max((extent.newest for extent in self.archive.manifest), default=0)
+        news = (frauds["reported"] > self._schedule.last) & (frauds["reported"] <= newest)
+        self._schedule.restart(frauds.compress(~news))
+        self._schedule.note(frauds.compress(news))
 
     def close(self) -> None:
         self.ledger.close()

@@ -1,6 +1,7 @@
 """Watching a running pipeline from outside, as the demo does."""
 
 import asyncio
+import contextlib
 from collections import deque
 
 import aiohttp
@@ -40,7 +41,8 @@ class Watcher:
 
     async def _listen_to_alerts(self) -> None:
         async for value in follow(self._settings, self._topics.alerts):
-            self.alerts.appendleft(msgspec.json.decode(value, type=Alert))
+            with contextlib.suppress(ValueError):  # Anyone may write to the demo's topics.
+                self.alerts.appendleft(msgspec.json.decode(value, type=Alert))
 
     async def _listen_to_models(self) -> None:
         async for value in follow(self._settings, self._topics.models):

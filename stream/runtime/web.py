@@ -1,5 +1,6 @@
 """A worker's HTTP routes."""
 
+import errno
 import hmac
 import ipaddress
 from collections.abc import Sequence
@@ -48,9 +49,8 @@ class Routes:
                 web.UnixSite(runner, socket) if socket else web.TCPSite(runner, host, port)
             ).start()
         except OSError as error:
-            raise InputError(
-                f"cannot listen on {host}:{port}: {error.strerror}; change --http-port"
-            ) from None
+            cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
+            raise InputError(f"cannot listen on {host}:{port}: {cause}; set --http-port") from None
 
     async def _metrics(self, _: web.Request) -> web.Response:
         for stage in self._stages:

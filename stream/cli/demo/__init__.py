@@ -34,7 +34,7 @@ _TOPICS = ("transactions", "labels", "scores", "alerts", "dead_letters")
 )
 @click.option("--seed", default=0, help="Of the simulated traffic.")
 def demo(duration: str | None, brokers: str | None, traffic_only: bool, seed: int) -> None:
-    """Watch the pipeline score simulated traffic, on a Kafka of its own."""
+    """Watch it score simulated traffic, on a Kafka of its own."""
     try:
         seconds = (
             Duration.parse(f"{duration}s" if duration[-1:].isdigit() else duration)

@@ -50,6 +50,7 @@ class History:
             *self._labels(),
             *self._attributes(),
             *self.notes,
+            *self._hours(),
             *self._ids(),
             *self._currencies(),
         ]
@@ -105,6 +106,14 @@ class History:
             for name in self.settings.attribute_kinds
         ]:
             yield f"Attributes: {', '.join(kinds)} (--attribute NAME:number or NAME:category)."
+
+    def _hours(self) -> Iterator[str]:
+        clock = pl.col("timestamp").dt.convert_time_zone(self.settings.timezone).dt.time()
+        if self.rows > 1 and self.frame.select(clock.min() == clock.max()).collect().item():
+            yield (
+                "The times are whole days, so rapid repeat charges cannot be told from others. "
+                "If another column has the time of day, join it: --map timestamp=DATE+TIME."
+            )
 
     def _ids(self) -> Iterator[str]:
         if "transaction_id" not in self.used:
