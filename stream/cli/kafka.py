@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import tempfile
+import time
 from pathlib import Path
 
 import click
@@ -37,5 +38,6 @@ def kafka(port: int, directory: Path | None) -> None:
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kafka-")))
         broker = stack.enter_context(Broker(directory, port))
         click.echo(f"Kafka is ready at {broker.address}. Ctrl-C stops it.")
-        broker.process.wait()
+        while broker.process.poll() is None:  # A signal that another thread takes ends no `wait`.
+            time.sleep(0.2)
         raise ClusterError(f"The local Kafka stopped by itself: {broker.last_error()}.")

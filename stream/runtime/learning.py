@@ -183,6 +183,8 @@ class Learning(Stage):
     async def _take_over(self) -> bool:
         """The claim's offset outranks every earlier learner. The commit after it fails for one
         that has been replaced, so no learner speaks under a claim later than its successor's."""
+        if {p.topic for p in self._next} != set(self.inputs):  # A broker is still starting.
+            return False
         if any(self._next[partition] < end for partition, end in self._ends.items()):
             return False
         epoch = await self.sender.send_one(self.topics.models, key_of(Claim()), pack(Claim()))

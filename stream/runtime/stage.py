@@ -104,7 +104,8 @@ class Stage(ABC):
     async def commit(self, offsets: dict[TopicPartition, Any]) -> bool:
         """False if the partitions are no longer ours. Their next owner then repeats a little."""
         try:
-            await self.consumer.commit(offsets)
+            if offsets:
+                await self.consumer.commit(offsets)
         except (CommitFailedError, IllegalStateError):
             return False
         return True

@@ -8,6 +8,7 @@ import pytest
 from confluent_kafka import Producer
 
 from stream.cli.broker import free_port
+from tests.driver import transaction
 from tests.pipeline import Pipeline, eventually
 from tests.runtime.cluster import Cluster
 from tests.runtime.traffic import DAY, client, last_words, payments, score, scores_of
@@ -110,3 +111,14 @@ def test_too_short_a_retention_is_refused_before_anything_is_created(pipeline):
     words = last_words(pipeline.start())
     assert pipeline.topic("labels") in words and "only 7d" in words and "retention.ms=" in words
     assert not cluster.partitions("log")
+
+
+def test_a_worker_with_no_partition_stands_by_and_takes_over(pipeline):
+    workers = [pipeline.start("scorer", shards=1) for _ in range(2)]
+    eventually(lambda: all(worker.get("/readyz")[0] == 200 for worker in workers), 120)
+    eventually(lambda: sum(worker.metric("model_info") for worker in workers) == 1)
+    active, idle = sorted(workers, key=lambda worker: -worker.metric("model_info"))
+    assert idle.metric("rebalances_total", stage="intake") > 0
+    assert active.stop() == 0
+    pipeline.produce("transactions", [transaction(1)])
+    assert pipeline.read("scores", 1)[0]["transaction_id"] == "t-1"
