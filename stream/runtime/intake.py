@@ -28,7 +28,7 @@ from stream.runtime.stage import Fetched, Stage, arrival_times
 from stream.settings import Settings
 
 _DECODED_TOGETHER = 2_048  # More would fall out of the processor's cache.
-_MOST_HELD = 8_192  # Rows of one partition that wait for the others to catch up.
+_MOST_HELD = 16_384  # Rows of one partition that wait for the others to catch up.
 _LONGEST_HOLD = 2.0  # Seconds
 
 

@@ -34,7 +34,7 @@ from stream.runtime.stage import Fetched, Stage
 
 _FAUST_LOG = logging.getLogger("faust")
 _POLL = 0.5
-_PARTITION_BYTES = 1 << 20  # Of one fetch. It bounds memory however far behind we are.
+_PARTITION_BYTES = 2 << 20  # Of one fetch. It bounds memory however far behind we are.
 
 
 @dataclass
