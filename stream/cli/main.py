@@ -1,6 +1,7 @@
 """The `fraud-stream` command."""
 
 import importlib
+import os
 import sys
 
 import click
@@ -41,6 +42,8 @@ def commands() -> None:
 
 
 def main() -> None:
+    for pool in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # Our matrices are too small for them.
+        os.environ.setdefault(pool, "1")
     try:
         commands(prog_name="fraud-stream")
     except FraudStreamError as error:

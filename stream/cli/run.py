@@ -29,8 +29,6 @@ _SOCKET = "FRAUD_STREAM_COMPANION_SOCKET"  # Set for the learner that a whole pi
 @with_settings("kafka", "start", "worker", "archive", "input", "policy", "model")
 def run(settings: Settings, role: str) -> None:
     """Run the pipeline, creating the topics that are missing."""
-    for pool in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # Idle pools spin, and we need none.
-        os.environ.setdefault(pool, "1")
     from stream.runtime.worker import Worker
 
     if role != "all":

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import numpy as np
@@ -39,11 +40,13 @@ def train(sample: Sample, names: tuple[str, ...], settings: Settings, as_of: flo
 
     frauds, everything = np.flatnonzero(evidence.fraud), np.arange(rows.size)
     earlier, later = np.split(everything, [frauds[int(frauds.size * (1 - _CHECK_SHARE))]])
-    model = _small_models(sample, names, settings.decider)
     usual = np.array(_USUAL_WEIGHTS[settings.decider])
-    trial = _small_models(sample[earlier], names, settings.decider)
-    if usual[-1]:
-        trial.trees, model.trees = _trees(sample, names, settings, earlier, later)
+    with ThreadPoolExecutor(1) as aside:  # LightGBM releases the interpreter.
+        trees = aside.submit(_trees, sample, names, settings, earlier, later) if usual[-1] else None
+        model = _small_models(sample, names, settings.decider)
+        trial = _small_models(sample[earlier], names, settings.decider)
+    if trees:
+        trial.trees, model.trees = trees.result()
     held_out = sample.features.take(later, 1)
     margins = trial.margins(names, held_out, trial.population(names, held_out))
     *usual[usual > 0], model.shift = calibrate(
