@@ -41,6 +41,7 @@ class RefitJob:
             reason = "too few frauds, or too few other transactions, to learn from and be judged on"
             return Verdict("", False, reason, champion.name, sampler.as_of, figures), None
 
+        figures["training_fraud_rate"] = float(np.average(fraud, weights=sample.evidence.weight))
         challenger = train(sample, sampler.names, self.settings, sampler.as_of)
         recent = sampler.archive.features(self.recent, sampler.names)
         challenger.reference = reference_of(challenger, sampler.names, recent, self._threshold)
@@ -96,7 +97,12 @@ class RefitJob:
         # if it has seen only a few days.
         doubling = min(max(champion.seen_until - champion.seen_from, DAY), _LIMITS_DOUBLE)
         easing = 2 ** min((self.sampler.as_of - champion.as_of) / doubling, 20)
-        frauds = max(figures["champion_fraud_rate"], then.fraud_rate, _NOISE)
+        # Wrong labels raise the champion's scores too, through risk, so first set the labels
+        # themselves against what it expected when it was made.
+        usual = max(then.fraud_rate, _NOISE)
+        if figures["training_fraud_rate"] > _MOST_FRAUD_GROWTH * easing * usual:
+            return "it would multiply the fraud rate learned from; check the latest labels"
+        frauds = max(figures["champion_fraud_rate"], usual)
         alerts = max(figures["champion_alert_rate"], then.alert_rate, frauds)
         if figures["challenger_alert_rate"] > _MOST_ALERT_GROWTH * easing * alerts:
             return "it would multiply the alerts; check the latest labels"

@@ -96,15 +96,15 @@ def test_a_fraud_raises_only_its_clients_intensity_until_it_is_reversed(running,
 
 
 def test_a_label_before_its_transaction_gives_the_same_result(running, worker):
-    pending = worker.metric("pending_labels")
+    eventually(lambda: worker.metric("pending_labels") == 0)  # Earlier tests' labels have joined.
     running.produce("labels", [label("early", "fraud", 9 * DAY)])
-    eventually(lambda: worker.metric("pending_labels") == pending + 1)
+    eventually(lambda: worker.metric("pending_labels") == 1)
     score(running, [payment("early", "early"), payment("usual", "usual")])
     running.produce("labels", [label("usual", "fraud", 9 * DAY)] * 2)
     eventually(lambda: all(client(worker, who)["last_fraud"] for who in ("early", "usual")))
     early, usual = score(running, [payment(f"{who}-2", who, DAY) for who in ("early", "usual")])
     assert early["intensity_probability"] == usual["intensity_probability"]
-    eventually(lambda: worker.metric("pending_labels") == pending)
+    eventually(lambda: worker.metric("pending_labels") == 0)
     eventually(lambda: worker.metric("labels_total", outcome="repeated") == 1)
 
 
