@@ -11,7 +11,7 @@ COPY pyproject.toml README.md /source/
 COPY stream /source/stream
 RUN python -m venv /opt/venv \
     && pip install --no-cache-dir /source \
-    && NUMBA_CACHE_DIR=/opt/kernels python -m stream.cli.compile
+    && NUMBA_CACHE_DIR=/opt/kernels python -m stream.local.compile
 
 FROM base
 RUN useradd --uid 10001 --no-create-home fraud-stream \

@@ -33,7 +33,7 @@ generate: .venv/dev.installed
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[kafka]'
-	$(BIN)/python -m stream.cli.compile
+	$(BIN)/python -m stream.local.compile
 	@touch $@
 
 .venv/dev.installed: .venv/kafka.installed

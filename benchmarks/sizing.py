@@ -17,14 +17,14 @@ from pathlib import Path
 import polars as pl
 import psutil
 
-from stream.cli import children
-from stream.cli.broker import Broker, free_port
+from stream.local import children
+from stream.local.broker import Broker, free_port
+from stream.local.demo.watcher import Watcher
 from stream.offline.simulator import Scenario, simulate
 from stream.runtime.feed import Feed
-from stream.runtime.sender import Sender
-from stream.runtime.tools import on_kafka
-from stream.runtime.topics import Topics
-from stream.runtime.watching import Watcher
+from stream.runtime.kafka.jobs import on_kafka
+from stream.runtime.kafka.sender import Sender
+from stream.runtime.kafka.topics import Topics
 from stream.settings import DAY, Settings
 
 DAILY = 5_000_000

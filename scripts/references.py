@@ -8,7 +8,7 @@ from prometheus_client.metrics import MetricWrapperBase
 
 from stream.cli.options import flag_of
 from stream.runtime import metrics
-from stream.runtime.topics import Topics
+from stream.runtime.kafka.topics import Topics
 from stream.scoring.features import FEATURES
 from stream.settings import Duration, Settings, describe_settings
 

@@ -22,6 +22,8 @@ REQUIRED_FIELDS = ("transaction_id", "client_id", "timestamp", "amount")
 OPTIONAL_FIELDS = ("merchant_id", "device_id", "currency", "channel", "type", "country", "category")
 FILE_FIELDS = ("fraud", "label_timestamp")
 LABEL_FIELDS = ("transaction_id", "outcome", "timestamp")
+ATTRIBUTE_PREFIX = "attributes."  # Before an attribute's name, as a column or as a feature.
+ID_SEPARATOR = "|"  # Between the parts of an id that is mapped as A+B.
 
 
 class Duration(float):

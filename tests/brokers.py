@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import (
     load_pem_private_key,
 )
 
-from stream.cli.broker import HOST, Broker, free_port
+from stream.local.broker import HOST, Broker, free_port
 
 REPLICATED = {
     "default.replication.factor": "3",

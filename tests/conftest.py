@@ -5,7 +5,7 @@ for pool in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
 
 import pytest  # noqa: E402
 
-from stream.cli.broker import Broker, free_port  # noqa: E402
+from stream.local.broker import Broker, free_port  # noqa: E402
 from tests.pipeline import Pipeline  # noqa: E402
 
 

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 import numpy as np
 
 from stream.events.decoding import LabelDecoder, TransactionDecoder
-from stream.events.packing import pack, unpack
-from stream.events.records import Arrivals, LogRecord, Rules
-from stream.events.text import keys_of
 from stream.learning.learner import Learner
+from stream.records.envelope import pack, unpack
+from stream.records.log import Arrivals, LogRecord, ScoringConfig
+from stream.records.text import keys_of
 from stream.scoring.outputs import to_json
 from stream.scoring.scorer import Scorer
 from stream.settings import DAY, make_settings
@@ -50,7 +50,7 @@ class Driver:
 
     def score(self, *messages, now=NOW):
         batch, _ = decode(messages, now, **self.given)
-        self.outputs = outputs = self.apply(Arrivals(Rules.of(self.settings), batch))
+        self.outputs = outputs = self.apply(Arrivals(ScoringConfig.of(self.settings), batch))
         self.duplicates += outputs.duplicates
         if self.learner:
             self.learner.add_scored(outputs.scored)
@@ -77,7 +77,7 @@ class Driver:
     def restart_learner(self):
         self.learner.close()
         self.learner = Learner(self.directory, self.settings)
-        self.learner.take_over(self.scorer.decisions.risk_stamp[0] + 1)
+        self.learner.take_over(self.scorer.active_model.risk_stamp[0] + 1)
 
     def state(self, client):
         row = self.scorer.clients.find(keys_of([client]))[0]

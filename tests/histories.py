@@ -3,9 +3,9 @@
 import polars as pl
 
 from stream.events.history import read_history
-from stream.events.records import Arrivals
 from stream.offline.backtest import run_backtest
 from stream.offline.replay import Replay
+from stream.records.log import Arrivals
 from stream.scoring.scorer import Scorer
 from stream.settings import make_settings
 

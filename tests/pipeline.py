@@ -12,8 +12,8 @@ import uuid
 from confluent_kafka import Consumer, Producer, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
-from stream.cli import children
-from stream.cli.broker import free_port
+from stream.local import children
+from stream.local.broker import free_port
 
 PUBLIC = ("transactions", "labels", "scores", "alerts", "dead-letters")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from stream.cli import children
-from stream.cli.broker import Broker, free_port
+from stream.local import children
+from stream.local.broker import Broker, free_port
 from stream.offline.simulator import Scenario, simulate
 from tests.operations.tools import ROOT, tool
 from tests.pipeline import Pipeline, eventually

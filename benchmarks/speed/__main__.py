@@ -26,7 +26,7 @@ from benchmarks.speed.peers import peers, rates_of
 from benchmarks.speed.soak import soak
 from benchmarks.speed.startup import startup
 from benchmarks.speed.stress import stress
-from stream.cli.broker import Broker, free_port
+from stream.local.broker import Broker, free_port
 
 USUAL = (peers, latency, labels, clients, learner, fits, startup, stress, commands)
 PARTS = {part.__name__: part for part in (*USUAL, ours, soak)}

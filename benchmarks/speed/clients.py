@@ -11,8 +11,8 @@ from benchmarks.speed.drain import RATE, ROWS, WARM_UP, drain_ours
 from benchmarks.speed.figures import Table
 from benchmarks.speed.processes import LONG_SESSION
 from benchmarks.speed.workload import SCENARIO, messages_of, transactions, warm_scorers
-from stream.events.text import keys_of
-from stream.events.transactions import shard_of
+from stream.records.text import keys_of
+from stream.records.transactions import shard_of
 from stream.scoring.scorer import Scorer
 from tests.pipeline import eventually
 

@@ -13,10 +13,10 @@ import polars as pl
 from confluent_kafka import OFFSET_END, Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
+from stream.runtime.kafka.jobs import on_kafka
+from stream.runtime.kafka.sender import Sender
 from stream.runtime.registry import open_deployment
 from stream.runtime.seeding import Seeding
-from stream.runtime.sender import Sender
-from stream.runtime.tools import on_kafka
 from stream.scoring.scorer import Scorer
 from stream.settings import make_settings
 from tests.pipeline import Pipeline, eventually

@@ -9,7 +9,7 @@ from statistics import median
 
 import psutil
 
-from stream.cli.broker import KAFKA_VERSION
+from stream.local.broker import KAFKA_VERSION
 
 Figures = dict[str, float]
 

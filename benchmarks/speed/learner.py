@@ -21,10 +21,10 @@ from benchmarks.speed.figures import Figures, Table
 from benchmarks.speed.processes import LONG_SESSION, cpu_seconds, frozen, resident_mb
 from benchmarks.speed.workload import SETTINGS, START, backlog, score, transactions, warm_scorers
 from stream.events.messages import FRAUD
-from stream.events.packing import unpack
-from stream.events.records import LABEL, Scored
-from stream.events.text import keys_of
 from stream.learning.learner import Learner
+from stream.records.envelope import unpack
+from stream.records.scored import LABEL, Scored
+from stream.records.text import keys_of
 from stream.settings import DAY
 
 ARCHIVE_ROWS, ARCHIVE_DAYS = 50_000_000, 100

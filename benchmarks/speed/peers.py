@@ -16,7 +16,7 @@ from benchmarks.speed.figures import Figures, Table
 from benchmarks.speed.learner import drain_features
 from benchmarks.speed.processes import LONG_SESSION
 from benchmarks.speed.workload import ROOT, backlog, warm_scorers, warm_state
-from stream.cli import children
+from stream.local import children
 
 Answers = dict[str, set[bytes]]
 

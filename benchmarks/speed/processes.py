@@ -9,7 +9,7 @@ from subprocess import Popen
 
 import psutil
 
-from stream.cli import children
+from stream.local import children
 
 # For a process that is frozen while its backlog is written, so that it stays in its group.
 LONG_SESSION = "60s"

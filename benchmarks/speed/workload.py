@@ -14,12 +14,14 @@ import numpy as np
 import polars as pl
 
 from stream.events.frames import labels_of, transactions_of
-from stream.events.packing import FORMAT_VERSION, pack, unpack
-from stream.events.records import LABEL, RISK, Arrivals, Rules, Scored
-from stream.events.text import keys_of
-from stream.events.transactions import shard_of
 from stream.learning.learner import Learner
 from stream.offline.simulator import Scenario, traffic
+from stream.records.envelope import FORMAT_VERSION, pack, unpack
+from stream.records.log import Arrivals, ScoringConfig
+from stream.records.risk import RISK
+from stream.records.scored import LABEL, Scored
+from stream.records.text import keys_of
+from stream.records.transactions import shard_of
 from stream.scoring.clients import CLIENT
 from stream.scoring.scorer import Scorer, Snapshot
 from stream.settings import Settings
@@ -87,7 +89,7 @@ def label_messages_of(frame: pl.DataFrame) -> pl.DataFrame:
 
 def score(scorers: Sequence[Scorer], frame: pl.DataFrame) -> Iterator[Scored]:
     """With no broker, a shard at a time."""
-    batch, rules = transactions_of(_with_currency(frame), SETTINGS), Rules.of(SETTINGS)
+    batch, rules = transactions_of(_with_currency(frame), SETTINGS), ScoringConfig.of(SETTINGS)
     shards = shard_of(batch.rows["client"], len(scorers))
     for scorer in scorers:
         yield scorer.score(

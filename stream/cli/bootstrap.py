@@ -11,8 +11,6 @@ from stream.cli.options import history_file, with_settings
 from stream.errors import InputError
 from stream.settings import DAY, Settings
 
-_CHUNK_ROWS = 50_000
-
 
 @click.command()
 @history_file
@@ -29,14 +27,14 @@ def bootstrap(file: Path, settings: Settings) -> None:
     from stream.events.frames import labels_of
     from stream.events.history import History
     from stream.offline.replay import Replay
+    from stream.runtime.kafka.jobs import on_kafka
+    from stream.runtime.kafka.sender import Sender
     from stream.runtime.seeding import Seeding
-    from stream.runtime.sender import Sender
-    from stream.runtime.tools import on_kafka
 
     async def seed(history: History, replay: Replay, seeding: Seeding) -> None:
         await seeding.begin(history.end)
         with progress(history.rows, "Replaying") as advance:
-            for frame in history.chunks(_CHUNK_ROWS):
+            for frame in history.chunks():
                 played = await asyncio.to_thread(replay.play, frame)
                 await seeding.add([outputs.scored for outputs in played], labels_of(frame))
                 advance(frame.height)
@@ -54,7 +52,7 @@ def bootstrap(file: Path, settings: Settings) -> None:
                 async with Sender(settings) as sender:
                     await seed(history, replay, Seeding(settings, sender))
         clients = sum(scorer.clients.size for scorer in replay.scorers)
-        return f"{clients:,} clients and the model {replay.learner.decisions.model.name}"
+        return f"{clients:,} clients and the model {replay.learner.active_model.model.name}"
 
     seeded = on_kafka(settings, job)
     click.echo(f"Deployment {settings.name!r} starts with {seeded}. Next: fraud-stream run")

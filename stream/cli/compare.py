@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from stream.cli.display import printable
 from stream.cli.figures import heading, json_flag, print_json, print_table
 from stream.cli.options import history_file, with_settings
 from stream.cli.reading import opened, progress
+from stream.display import printable
 from stream.settings import Settings
 
 _TITLES = {

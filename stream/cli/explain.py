@@ -3,8 +3,8 @@
 import click
 import msgspec
 
-from stream.cli.display import printable, when
 from stream.cli.options import with_settings
+from stream.display import printable, when
 from stream.settings import Settings
 
 

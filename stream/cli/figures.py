@@ -6,7 +6,7 @@ from typing import Any
 import click
 import msgspec
 
-from stream.cli.display import printable
+from stream.display import printable
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from stream.cli.broker import Broker
 from stream.errors import ClusterError
+from stream.local.broker import Broker
 
 
 @click.command()

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from stream.cli.display import printable, when
 from stream.cli.options import with_settings
+from stream.display import printable, when
 from stream.errors import InputError
 from stream.settings import Settings
 
@@ -23,7 +23,7 @@ def model() -> None:
 def list_models(settings: Settings) -> None:
     """Every challenger and its verdict, oldest first."""
     registry = _read(settings)
-    deciding = registry.decisions.model.name
+    deciding = registry.active_model.model.name
     for verdict in (refit.verdict for refit in registry.refits):
         mark, name = "*" if verdict.model == deciding else " ", verdict.model or "(none)"
         outcome = "promoted" if verdict.promoted else "rejected"
@@ -39,10 +39,10 @@ def show(settings: Settings, wanted: str | None) -> None:
     from stream.scoring.model import load_model
 
     registry = _read(settings)
-    if not wanted and not registry.decisions.model.id:
+    if not wanted and not registry.active_model.model.id:
         click.echo(_deciding(registry))
         return
-    refit = registry.find(wanted or registry.decisions.model.name)
+    refit = registry.find(wanted or registry.active_model.model.name)
     verdict = refit.verdict
     outcome = "Promoted over" if verdict.promoted else "Rejected in favour of"
     click.echo(f"{verdict.model}, made from the data up to {when(verdict.as_of)}")
@@ -71,7 +71,7 @@ def show(settings: Settings, wanted: str | None) -> None:
 @with_settings("kafka")
 def pin(settings: Settings, wanted: str) -> None:
     """Make a promoted model decide until `unpin`. MODEL may be `previous`."""
-    from stream.runtime.tools import on_kafka
+    from stream.runtime.kafka.jobs import on_kafka
 
     registry = _read(settings)
     refit = registry.previous() if wanted == "previous" else registry.find(wanted)
@@ -87,23 +87,23 @@ def pin(settings: Settings, wanted: str) -> None:
 @with_settings("kafka")
 def unpin(settings: Settings) -> None:
     """Let the newest promoted model decide again."""
-    from stream.runtime.tools import on_kafka
+    from stream.runtime.kafka.jobs import on_kafka
 
     registry = _read(settings)
     on_kafka(settings, lambda: registry.pin(settings, None))
-    registry.decisions.pinned = None
+    registry.active_model.pinned = None
     click.echo(_deciding(registry))
 
 
 def _read(settings: Settings) -> "Registry":
+    from stream.runtime.kafka.jobs import on_kafka
     from stream.runtime.registry import Registry
-    from stream.runtime.tools import on_kafka
 
     return on_kafka(settings, lambda: Registry.read(settings))
 
 
 def _deciding(registry: "Registry") -> str:
-    deciding = registry.decisions.model
+    deciding = registry.active_model.model
     if not deciding.id:
         return "Deciding: the prior. A first model needs 20 confirmed frauds."
-    return f"Deciding: {deciding.name}{', pinned' if registry.decisions.pinned else ''}."
+    return f"Deciding: {deciding.name}{', pinned' if registry.active_model.pinned else ''}."

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import click
 
-from stream.cli import children
 from stream.cli.options import with_settings
 from stream.errors import FraudStreamError
+from stream.local import children
 from stream.settings import Settings
 
 _SOCKET = "FRAUD_STREAM_COMPANION_SOCKET"  # Set for the learner that a whole pipeline starts.

@@ -19,9 +19,9 @@ def send(file: Path, settings: Settings) -> None:
 
     from stream.cli.reading import opened, progress
     from stream.runtime.feed import Feed
-    from stream.runtime.sender import Sender
-    from stream.runtime.tools import on_kafka
-    from stream.runtime.topics import Topics
+    from stream.runtime.kafka.jobs import on_kafka
+    from stream.runtime.kafka.sender import Sender
+    from stream.runtime.kafka.topics import Topics
 
     async def job() -> Feed:
         await Topics(settings).prepare_inputs()

@@ -5,7 +5,6 @@ import contextlib
 import click
 import msgspec
 
-from stream.cli.display import alert_line
 from stream.cli.options import with_settings
 from stream.events.messages import Alert
 from stream.settings import Settings
@@ -18,8 +17,8 @@ from stream.settings import Settings
 @with_settings("kafka")
 def tail(settings: Settings, from_start: bool, limit: int | None, as_json: bool) -> None:
     """Show alerts as they come."""
-    from stream.runtime.connection import follow
-    from stream.runtime.tools import on_kafka
+    from stream.runtime.kafka.connection import follow
+    from stream.runtime.kafka.jobs import on_kafka
 
     async def job() -> None:
         shown, start = 0, "earliest" if from_start else "latest"
@@ -27,7 +26,7 @@ def tail(settings: Settings, from_start: bool, limit: int | None, as_json: bool)
         async with contextlib.aclosing(follow(settings, settings.alerts_topic, start)) as values:
             async for value in values:
                 try:
-                    line = alert_line(msgspec.json.decode(value, type=Alert))
+                    line = msgspec.json.decode(value, type=Alert).as_line()
                 except ValueError as error:
                     click.echo(f"Skipped a record that is not an alert: {error}", err=True)
                     continue

@@ -1,1 +1,1 @@
-"""Every message, public and internal: parsing, checks, packed batches, history files."""
+"""What users send and receive: messages, history files, and the reading of their values."""

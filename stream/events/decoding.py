@@ -16,13 +16,13 @@ import msgspec
 import numpy as np
 
 from stream.events import values
-from stream.events.columns import Columns, Layout
+from stream.events.extraction import Columns, FieldExtractor
 from stream.events.messages import Label, Transaction
 from stream.events.money import Money
-from stream.events.records import LABEL
-from stream.events.text import keys_of
-from stream.events.transactions import TEXT_FIELDS, Transactions
 from stream.events.values import Refusal
+from stream.records.scored import LABEL
+from stream.records.text import keys_of
+from stream.records.transactions import TEXT_FIELDS, Transactions
 from stream.settings import DAY, MAX_ATTRIBUTES, Settings
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -46,13 +46,13 @@ class TransactionDecoder:
             paths |= {name: f"attributes.{key}" for name, key in self._keys.items()}
             self._keys = {}
             del paths["attributes"]
-        self._layout, self._has_object = Layout(paths), "attributes" in paths
+        self._extractor, self._has_object = FieldExtractor(paths), "attributes" in paths
 
     def decode(
         self, messages: Sequence[bytes | None], arrivals: np.ndarray
     ) -> tuple[Transactions, dict[int, Refusal]]:
         """A row for every message, and the rows among them that must be dropped."""
-        columns = self._layout.read(messages)
+        columns = self._extractor.read(messages)
         texts = [columns.raw(field) for field in TEXT_FIELDS]
         numbers = self._attributes(columns, texts, len(messages))
         batch = _build(columns, texts, numbers)
@@ -87,13 +87,15 @@ class TransactionDecoder:
 class LabelDecoder:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._layout = Layout({f: settings.label_map.get(f, f) for f in Label.__struct_fields__})
+        self._extractor = FieldExtractor(
+            {f: settings.label_map.get(f, f) for f in Label.__struct_fields__}
+        )
 
     def decode(
         self, messages: Sequence[bytes | None], arrivals: np.ndarray
     ) -> tuple[np.ndarray, dict[int, Refusal]]:
         """A `LABEL` row for every message, and the rows among them that must be dropped."""
-        columns = self._layout.read(messages)
+        columns = self._extractor.read(messages)
         rows = np.empty(len(messages), LABEL)
         ids = columns.read("transaction_id", columns.raw("transaction_id"), values.read_id, "")
         rows["transaction"] = keys_of(ids)

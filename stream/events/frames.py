@@ -5,9 +5,9 @@ import polars as pl
 
 from stream.events.messages import BLOCKED, FRAUD
 from stream.events.money import Money
-from stream.events.records import LABEL
-from stream.events.text import keys_of
-from stream.events.transactions import TEXT_FIELDS, Transactions
+from stream.records.scored import LABEL
+from stream.records.text import keys_of
+from stream.records.transactions import TEXT_FIELDS, Transactions
 from stream.settings import Settings
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
+from stream.display import printable
 from stream.settings import MAX_ATTRIBUTES
 
 Id = Annotated[str | int, Meta(description='Up to 256 bytes. 7 and "7" are the same id.')]
@@ -76,6 +77,15 @@ class Alert(Score, gc=False):
     merchant_id: str | None
     expected_loss: Annotated[float, Meta(description="In the transaction's currency.")]
     reasons: list[Reason]
+
+    def as_line(self) -> str:
+        """For a terminal."""
+        amount = f"{self.amount:,.2f} {self.currency or ''}".strip()
+        reasons = "; ".join(reason.text for reason in self.reasons)
+        return printable(
+            f"{self.timestamp:%Y-%m-%d %H:%M:%S}  {self.fraud_probability:4.0%}  {amount:>10}  "
+            f"{self.transaction_id}  client {self.client_id}: {reasons}"
+        )
 
 
 class DeadLetter(Struct):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream.events.text import category_of, keys_of
+from stream.records.text import category_of, keys_of
 from stream.settings import Settings
 
 # ISO 4217's currencies whose minor unit is not a hundredth.

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from stream.events.messages import OUTCOMES, Cause
-from stream.events.text import MAX_TEXT_BYTES
+from stream.records.text import MAX_TEXT_BYTES
 
 LARGEST_AMOUNT = 1e15
 # An epoch number is seconds from 1973, milliseconds from 1e11 on, and nothing from 1e14 on.

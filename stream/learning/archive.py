@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from stream.events.records import SCORED, Scored
-from stream.events.text import Text
 from stream.learning.segments import Extent, GrowingSegment, Segment
 from stream.models.inputs import positions
+from stream.records.scored import SCORED, Scored
+from stream.records.text import Text
 
 
 class Archive:

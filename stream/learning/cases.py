@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from stream.events.messages import FRAUD, GENUINE, OUTCOMES, DeadLetter
-from stream.events.records import SCORED
-from stream.events.transactions import joined
 from stream.learning.archive import Archive
 from stream.learning.ledger import Ledger
-from stream.scoring.table import Table
+from stream.records.keyed_table import KeyedTable
+from stream.records.scored import SCORED
+from stream.records.transactions import joined
 
 # An archived transaction that some label has called a fraud, or blocked. `reported` is the time of
 # its first fraud label, or NaN.
@@ -20,7 +20,7 @@ CASE = np.dtype([*SCORED.descr, ("number", "i8"), ("reported", "f8"), ("outcome"
 class Cases:
     def __init__(self, ledger: Ledger, archive: Archive) -> None:
         self._ledger, self._archive = ledger, archive
-        self._table = Table(CASE)
+        self._table = KeyedTable(CASE)
         self._changes: list[np.ndarray] = []
         self._load_pending()
         for keys in np.array_split(disputed := ledger.disputed(), disputed.size // 500_000 + 1):
@@ -95,7 +95,7 @@ class Cases:
             self._ledger.forget_labels(before)
 
     def _load_pending(self) -> None:
-        self._waiting = Table(np.dtype(bool))
+        self._waiting = KeyedTable(np.dtype(bool))
         self._wait_for(self._ledger.pending())
 
     def _wait_for(self, keys: np.ndarray) -> None:

@@ -8,10 +8,10 @@ import msgspec
 
 from stream.errors import InputError
 from stream.events.messages import OUTCOMES, Reason
-from stream.events.text import keys_of
 from stream.events.values import Refusal, read_id
 from stream.learning.archive import Archive
 from stream.learning.ledger import Ledger
+from stream.records.text import keys_of
 from stream.scoring.model import load_model
 from stream.scoring.reasons import FeatureReader, reasons
 

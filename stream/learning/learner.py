@@ -10,7 +10,6 @@ import numpy as np
 
 from stream.errors import InputError
 from stream.events.messages import DeadLetter
-from stream.events.records import ENTITIES, Pin, Refit, Risk, Scored, Stamp, Verdict
 from stream.learning.archive import Archive
 from stream.learning.cases import Cases
 from stream.learning.ledger import Ledger
@@ -20,9 +19,12 @@ from stream.learning.sample import LEAST_MATURITY, Sampler
 from stream.learning.schedule import Schedule
 from stream.learning.volume import Volumes
 from stream.models.late_labels import Delay
+from stream.records.control import Pin, Refit, Verdict
+from stream.records.risk import ENTITIES, Risk, Stamp
+from stream.records.scored import Scored
 from stream.scoring.features import names_with
 from stream.scoring.model import load_model
-from stream.scoring.scorer import Decisions
+from stream.scoring.scorer import ActiveModel
 from stream.settings import DAY, Settings
 
 _RISK_ROWS = 4_000  # In one record.
@@ -43,7 +45,7 @@ class Learner:
         for segment in self.archive.segments:
             self.volumes.add(segment.part("rows").copy())
         self.cases = Cases(self.ledger, self.archive)
-        self.decisions, self._schedule = Decisions(), Schedule(settings.refit_interval)
+        self.active_model, self._schedule = ActiveModel(), Schedule(settings.refit_interval)
         self.delay = Delay.estimate(np.zeros(0), np.zeros(0))
         self.take_over(epoch=0)
 
@@ -115,7 +117,7 @@ class Learner:
         return [Risk(self._next_stamp(), rows[at : at + _RISK_ROWS]) for at in starts]
 
     def refit_if_due(self) -> RefitJob | None:
-        champion = load_model(self.decisions.champion)
+        champion = load_model(self.active_model.champion)
         other_decider = champion.id and champion.decider != self.settings.decider
         if not self._schedule.is_due(self.clock) and (self._tried or not other_decider):
             return None
@@ -144,7 +146,7 @@ class Learner:
         return refit
 
     def follow(self, record: Refit | Pin) -> None:
-        self.decisions.follow(record)
+        self.active_model.follow(record)
         if isinstance(record, Refit):
             self._schedule.last = max(self._schedule.last, record.verdict.as_of)
         if record.model:

@@ -13,8 +13,8 @@ import numpy as np
 
 from stream.errors import FormatError, InputError
 from stream.events.messages import GENUINE, DeadLetter
-from stream.events.packing import FORMAT_VERSION, pack, unpack
 from stream.learning.segments import Extent
+from stream.records.envelope import FORMAT_VERSION, pack, unpack
 
 FILE = "ledger.sqlite"
 _TABLES = f"""

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream.events.packing import MAX_RECORD_BYTES, pack
-from stream.events.records import Verdict
 from stream.learning.drift import reference_of
 from stream.learning.sample import Sample, Sampler
 from stream.learning.training import identified, train
+from stream.records.control import Verdict
+from stream.records.envelope import MAX_RECORD_BYTES, pack
 from stream.scoring.model import Model
 from stream.settings import DAY, Settings
 

@@ -7,12 +7,12 @@ import numpy as np
 from numba import njit
 
 from stream.events.messages import FRAUD
-from stream.events.records import ENTITIES, RISK, no_risk, risk_keys
-from stream.events.transactions import joined
 from stream.learning.volume import DAYS, Volumes, maturity_by_day
 from stream.models import intensity
 from stream.models.late_labels import Delay
-from stream.scoring.table import Table
+from stream.records.keyed_table import KeyedTable
+from stream.records.risk import ENTITIES, RISK, no_risk, risk_keys
+from stream.records.transactions import joined
 from stream.settings import DAY, Settings
 
 _USUAL_RATE = 0.005  # What a merchant's rate is shrunk towards,
@@ -34,7 +34,7 @@ def assess(
     for entity in ENTITIES:
         if not (keys := np.unique(subjects[entity][subjects[entity] > 0])).size:
             continue
-        table = Table(np.dtype(bool), 4 * keys.size)
+        table = KeyedTable(np.dtype(bool), 4 * keys.size)
         table.place(keys)
         owners = table.find(cases[entity])
         chosen = np.flatnonzero((owners >= 0) & standing)

@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 
 from stream.errors import FormatError
-from stream.events.records import SCORED, Scored
-from stream.scoring.table import Table
+from stream.records.keyed_table import KeyedTable
+from stream.records.scored import SCORED, Scored
 
 SEGMENT_ROWS = 2**20
 
@@ -69,7 +69,7 @@ class GrowingSegment(Segment):
             self._parts[name] = np.empty(max(SEGMENT_ROWS, count), item)
             self._parts[name][:count] = _map(self.path(name), item, count) if count else 0
             self._flushed[name] = count
-        self._first_rows = Table(np.dtype("i4"), SEGMENT_ROWS)
+        self._first_rows = KeyedTable(np.dtype("i4"), SEGMENT_ROWS)
         self._note(self.part("rows")["transaction"], 0)
 
     def part(self, name: str) -> np.ndarray:

@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import numpy as np
 
-from stream.events.packing import pack
 from stream.learning.sample import Sample
 from stream.models.adaptive import Adaptive
 from stream.models.inputs import Inputs, positions
 from stream.models.late_labels import calibrate
 from stream.models.linear import Linear
 from stream.models.trees import Trees
+from stream.records.envelope import pack
 from stream.scoring.features import declaration
 from stream.scoring.model import INTENSITY_INPUTS, Model, Weights
 from stream.scoring.scorer import comparable

@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 from stream.models.late_labels import Delay
-from stream.scoring.table import Table
+from stream.records.keyed_table import KeyedTable
 from stream.settings import DAY
 
 DAYS = 128
@@ -15,8 +15,8 @@ TOTALS = np.dtype([("transactions", "i8"), ("alerts", "i8"), ("predicted", "f8")
 
 class Volumes:
     def __init__(self) -> None:
-        self.merchants = Table(VOLUME)
-        self.days = Table(TOTALS)  # Keyed by the day's number.
+        self.merchants = KeyedTable(VOLUME)
+        self.days = KeyedTable(TOTALS)  # Keyed by the day's number.
 
     def add(self, scored: np.ndarray) -> None:
         merchants = self.merchants.place_all(scored["merchant"])

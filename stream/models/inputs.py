@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numba import njit
 
-from stream.events.text import CATEGORY_FLOOR
+from stream.records.text import CATEGORY_FLOOR
 
 CODES = 256  # Code 0 pools the categories that are rare or new.
 _RARE = 10  # Rows

@@ -14,7 +14,6 @@ from stream.offline.replay import Replay
 from stream.scoring.outputs import Outputs
 from stream.settings import Settings
 
-_CHUNK_ROWS = 50_000
 _KEPT = ("fraud_probability", "intensity_probability", "alert", "value", "unit")
 
 
@@ -35,7 +34,7 @@ def run_backtest(
     with tempfile.TemporaryDirectory(prefix="fraud-stream-") as folder:
         replay = Replay(Path(folder), settings)
         with closing(replay.learner):
-            for number, frame in enumerate(history.chunks(_CHUNK_ROWS)):
+            for number, frame in enumerate(history.chunks()):
                 if outputs := replay.play(frame, labelled=history.labelled):
                     path = Path(folder, f"scores-{number:09}.arrow")
                     _with_scores(frame, outputs).write_ipc(path, compression="lz4")

@@ -6,9 +6,12 @@ import numpy as np
 import polars as pl
 
 from stream.events.frames import labels_of, transactions_of
-from stream.events.records import LABEL, Arrivals, Refit, Risk, Rules
-from stream.events.transactions import shard_of
 from stream.learning.learner import Learner
+from stream.records.control import Refit
+from stream.records.log import Arrivals, ScoringConfig
+from stream.records.risk import Risk
+from stream.records.scored import LABEL
+from stream.records.transactions import shard_of
 from stream.scoring.outputs import Outputs
 from stream.scoring.scorer import Scorer
 from stream.settings import HOUR, Settings
@@ -22,7 +25,7 @@ class Replay:
         self.learner = Learner(directory, settings)
         self.scorers = [Scorer(shard) for shard in range(shards)]
         self.refits: list[Refit] = []
-        self._rules = Rules.of(settings.replace(shards=shards))
+        self._config = ScoringConfig.of(settings.replace(shards=shards))
         self._undelivered = np.zeros(0, LABEL)
         self._now = 0.0
 
@@ -45,7 +48,7 @@ class Replay:
             shards = shard_of(batch.rows["client"][start:end], len(self.scorers))
             for scorer in self.scorers:
                 if (own := rows[shards == scorer.shard]).size:
-                    outputs = scorer.score(Arrivals(self._rules, batch.take(own)))
+                    outputs = scorer.score(Arrivals(self._config, batch.take(own)))
                     if len(outputs.scored):
                         self.learner.add_scored(outputs.scored)
                         played.append(outputs)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from stream.display import printable
 from stream.learning.refit import LEAST_FRAUDS
 from stream.offline.evaluation import Evaluation
 from stream.offline.incumbent import Contest
@@ -59,7 +60,7 @@ def scope(result: Evaluation) -> str:
 
 def caveats(result: Evaluation) -> list[str]:
     """What was left out, and what to change."""
-    return [_printable(line) for line in _caveats(result)]
+    return [printable(line) for line in _caveats(result)]
 
 
 def summary(result: Evaluation) -> list[str]:
@@ -69,7 +70,7 @@ def summary(result: Evaluation) -> list[str]:
         lines += [scope(result), "", *(f"  {name:<16}{text}" for name, text in _rows(result)), ""]
     else:
         lines.append(f"Scored: {result.scored:,} transactions, with {result.alerts:,} alerts.")
-    return [*map(_printable, lines), *caveats(result)]
+    return [*map(printable, lines), *caveats(result)]
 
 
 def _rows(result: Evaluation) -> Iterator[tuple[str, str]]:
@@ -147,7 +148,3 @@ def _contest_caveats(contest: Contest) -> Iterator[str]:
         yield f"{contest.column} ranks nothing, as it never varies. If blank means 0, write 0."
     elif contest.theirs.roc_auc < 0.5:
         yield f"{contest.column} ranks worse than chance. If low means risky there, negate it."
-
-
-def _printable(line: str) -> str:
-    return "".join(c if c.isprintable() else " " for c in line)

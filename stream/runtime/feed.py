@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from stream.events.frames import reported, transactions_of
-from stream.events.transactions import shard_of
-from stream.runtime.formats import STANDARD
-from stream.runtime.sender import Sender
+from stream.records.transactions import shard_of
+from stream.runtime.kafka.sender import Sender
+from stream.runtime.stages.decoders import STANDARD
 from stream.settings import OPTIONAL_FIELDS, Settings
 
 _ISO = "%Y-%m-%dT%H:%M:%S%.fZ"

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from aiokafka.errors import KafkaError
 
 from stream.errors import ClusterError, InputError
-from stream.events.packing import pack, unpack
-from stream.events.records import Claim, Deployment, ModelRecord, Pin, Refit
-from stream.runtime.connection import check_connection, place_of, read_whole
-from stream.runtime.sender import Sender
-from stream.runtime.topics import Topics
-from stream.scoring.scorer import Decisions
+from stream.records.control import Claim, Deployment, ModelRecord, Pin, Refit
+from stream.records.envelope import pack, unpack
+from stream.runtime.kafka.connection import check_connection, place_of, read_whole
+from stream.runtime.kafka.sender import Sender
+from stream.runtime.kafka.topics import Topics
+from stream.scoring.scorer import ActiveModel
 from stream.settings import Settings
 
 _ATTEMPTS = 10
@@ -22,13 +22,13 @@ _ATTEMPTS = 10
 class Registry:
     deployment: Deployment | None
     refits: list[Refit]
-    decisions: Decisions
+    active_model: ActiveModel
     claimed: bool  # Some learner has run.
     end: int
 
     @classmethod
     async def read(cls, settings: Settings) -> "Registry":
-        registry, topic = cls(None, [], Decisions(), False, 0), Topics(settings).models
+        registry, topic = cls(None, [], ActiveModel(), False, 0), Topics(settings).models
         for record in await read_whole(settings, topic):
             said = unpack(record.value, ModelRecord, place_of(record, (topic, 0)))
             registry.end = record.offset + 1
@@ -38,7 +38,7 @@ class Registry:
             if isinstance(said, Refit):
                 registry.refits.append(said)
             if isinstance(said, Refit | Pin):
-                registry.decisions.follow(said)
+                registry.active_model.follow(said)
         return registry
 
     def find(self, name: str) -> Refit:
@@ -53,7 +53,7 @@ class Registry:
         """The model that was promoted before the one that is deciding."""
         promoted = [refit for refit in self.refits if refit.model]
         names = [refit.verdict.model for refit in promoted]
-        if (deciding := self.decisions.model.name) not in names[1:]:
+        if (deciding := self.active_model.model.name) not in names[1:]:
             raise InputError(f"no model was promoted before {deciding}")
         return promoted[names.index(deciding, 1) - 1]
 

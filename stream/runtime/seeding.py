@@ -6,13 +6,16 @@ from datetime import UTC, datetime
 import numpy as np
 
 from stream.errors import ClusterError
-from stream.events.packing import pack
-from stream.events.records import Labels, Refit, Scored, Seeded, pieces
-from stream.runtime.connection import end_offsets
+from stream.records.batches import split_to_fit
+from stream.records.control import Refit
+from stream.records.envelope import pack
+from stream.records.log import Seeded
+from stream.records.scored import Labels, Scored
+from stream.runtime.kafka.connection import end_offsets
+from stream.runtime.kafka.sender import Sender
+from stream.runtime.kafka.snapshots import Snapshots
+from stream.runtime.kafka.topics import Topics
 from stream.runtime.registry import Registry, key_of, open_deployment
-from stream.runtime.sender import Sender
-from stream.runtime.snapshots import Snapshots
-from stream.runtime.topics import Topics
 from stream.scoring.scorer import Scorer
 from stream.settings import Settings
 
@@ -40,7 +43,7 @@ class Seeding:
             )
         for shard in range(self._settings.shards):
             await self._sender.send(self._topics.log, shard, [pack(Seeded())])
-        await self._sender.settle()
+        await self._sender.wait_for_acknowledgements()
 
     async def add(self, batches: Sequence[Scored], labels: np.ndarray) -> None:
         """Labels follow their transactions in the same partition, so they never wait."""
@@ -48,14 +51,14 @@ class Seeding:
             scored = Scored.concatenate([batch for batch in batches if batch.shard == shard])
             own = labels[np.isin(labels["transaction"], scored.rows["transaction"])]
             parts = (Labels(own[at : at + _LABELS]) for at in range(0, own.size, _LABELS))
-            packed = [pack(record, compress=True) for record in (*pieces(scored), *parts)]
+            packed = [pack(record, compress=True) for record in (*split_to_fit(scored), *parts)]
             await self._sender.send(self._topics.features, shard, packed)
 
     async def finish(self, scorers: Sequence[Scorer], refits: Sequence[Refit]) -> None:
         await self._sender.send(
             self._topics.models, 0, list(map(pack, refits)), list(map(key_of, refits))
         )
-        await self._sender.settle()
+        await self._sender.wait_for_acknowledgements()
         snapshots = Snapshots({}, self._topics.snapshots, self._sender)
         for scorer in scorers:
             await snapshots.write(scorer.shard, 1, pack(scorer.snapshot(), compress=True))

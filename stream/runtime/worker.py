@@ -18,17 +18,17 @@ import uvloop
 from aiokafka.errors import KafkaError
 
 from stream.errors import FraudStreamError
-from stream.events.records import Deployment
-from stream.runtime.connection import explained
-from stream.runtime.intake import Intake
+from stream.records.control import Deployment
+from stream.runtime.http.routes import Routes
+from stream.runtime.kafka.connection import explained
+from stream.runtime.kafka.sender import Sender
+from stream.runtime.kafka.snapshots import Snapshots
 from stream.runtime.registry import open_deployment
-from stream.runtime.sender import Sender
-from stream.runtime.shards import Shards
-from stream.runtime.snapshots import Snapshots
-from stream.runtime.stage import Stage
-from stream.runtime.transport import StageApp
-from stream.runtime.web import Routes
-from stream.scoring.warm_up import warm_up_scorer
+from stream.runtime.stages.intake import IntakeStage
+from stream.runtime.stages.scorer import ScorerStage
+from stream.runtime.stages.stage import Stage
+from stream.runtime.stages.transport import StageApp
+from stream.runtime.warm_up import warm_up_scorer
 from stream.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -89,15 +89,13 @@ class Worker:
 
     async def _start(self, on_checked: Callable[[], None]) -> None:
         deployment = await open_deployment(self._settings)
-        if not self._settings.attributes:
-            self._settings = self._settings.replace(attributes=deployment.attributes)
         on_checked()
         sender = await Sender(self._settings, self.fail).__aenter__()
         # Before joining a group, since compiling or opening an archive can outlast a session.
         stages = await asyncio.to_thread(self._prepare, deployment, sender)
         for stage in stages:
             app = StageApp(stage, self.fail)
-            if isinstance(stage, Shards):
+            if isinstance(stage, ScorerStage):
                 topic = stage.topics.snapshots
                 stage.snapshots = Snapshots(app.table_of_bytes(topic), topic, sender)
             self._keep(app.start())
@@ -113,10 +111,10 @@ class Worker:
     def _prepare(self, deployment: Deployment, sender: Sender) -> list[Stage]:
         if self._role == "scorer":
             warm_up_scorer()
-            return [kind(self._settings, deployment, sender) for kind in (Intake, Shards)]
-        from stream.runtime.learning import Learning
+            return [kind(self._settings, deployment, sender) for kind in (IntakeStage, ScorerStage)]
+        from stream.runtime.stages.learner import LearnerStage
 
-        return [Learning(self._settings, deployment, sender)]
+        return [LearnerStage(self._settings, deployment, sender)]
 
     async def _stop(self) -> None:
         log.info("Stopping")
@@ -126,7 +124,7 @@ class Worker:
             async with asyncio.timeout(STOP_SECONDS):
                 for stage in self._stages:
                     await stage.finish()
-                    await stage.sender.settle()
+                    await stage.sender.wait_for_acknowledgements()
                 joined = [stage.consumer for stage in self._stages if hasattr(stage, "consumer")]
                 await asyncio.gather(*(consumer.leave() for consumer in joined))
         except TimeoutError:

@@ -6,27 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from stream.events.records import SCORED, Rules
-from stream.events.transactions import TRANSACTION
 from stream.models.adaptive import intensity
+from stream.records.log import ScoringConfig
+from stream.records.scored import SCORED
+from stream.records.transactions import TRANSACTION
 from stream.scoring.clients import observe
 from stream.scoring.features import FEATURE_ROW
 from stream.scoring.scorer import Scorer
 from stream.settings import DAY
 
 
-def view_client(scorer: Scorer, client_id: str, rules: Rules) -> dict[str, Any] | None:
+def view_client(scorer: Scorer, client_id: str, config: ScoringConfig) -> dict[str, Any] | None:
     """Intensities are as of the client's last transaction, with every label known so far."""
     if (held := scorer.client(client_id)) is None:
         return None
     client, risk = held[0][0], held[1][0]
-    last, model = float(client["last"]), scorer.decisions.model
+    last, model = float(client["last"]), scorer.active_model.model
     fitted_at = (last - risk["origin"]) / DAY
 
     # Show the copy of the row one more transaction, to read the features that it would get.
     probe, observed = np.zeros(1, TRANSACTION), np.zeros(1, FEATURE_ROW)
     probe["time"] = last
-    windows = rules.short_window, rules.long_window, rules.client_ttl
+    windows = config.short_window, config.long_window, config.client_ttl
     found, unused = np.zeros((4, 1), np.int64), np.zeros(1, SCORED)
     observe(probe, held[0].copy(), held[1], found, windows, observed, unused)
     frauds, recent, exposure = (

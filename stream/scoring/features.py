@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream.settings import ATTRIBUTE_PREFIX
+
 
 class Feature(NamedTuple):
     name: str
@@ -87,7 +89,6 @@ FEATURES = (
 NAMES = tuple(feature.name for feature in FEATURES)
 BY_NAME = dict(zip(NAMES, FEATURES, strict=True))
 FEATURE_ROW = np.dtype([(name, "f4") for name in NAMES])
-ATTRIBUTE_PREFIX = "attributes."
 
 
 def names_with(attributes: tuple[str, ...]) -> tuple[str, ...]:

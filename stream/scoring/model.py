@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 from numba import njit
 
-from stream.events.packing import unpack
 from stream.models.adaptive import Adaptive, intensity_of_one
 from stream.models.inputs import positions
 from stream.models.linear import Linear, client_intercept
 from stream.models.trees import Trees
+from stream.records.envelope import unpack
 
 _LIMIT = 16.0  # Log odds. No transaction is ever certain.
 INTENSITY_INPUTS = ("client_frauds", "client_recent_frauds", "exposure", "wait")

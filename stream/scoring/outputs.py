@@ -8,8 +8,9 @@ import msgspec
 import numpy as np
 
 from stream.events.messages import Alert, Score
-from stream.events.records import Rules, Scored
-from stream.events.transactions import TEXT_FIELDS, Transactions
+from stream.records.log import ScoringConfig
+from stream.records.scored import Scored
+from stream.records.transactions import TEXT_FIELDS, Transactions
 from stream.scoring.model import Model
 from stream.scoring.reasons import reasons
 
@@ -22,7 +23,7 @@ class Outputs:
     transactions: Transactions
     scored: Scored
     model: Model
-    rules: Rules
+    config: ScoringConfig
     duplicates: int
 
     def scores(self) -> list[Score]:
@@ -58,7 +59,7 @@ class Outputs:
                 amount,
                 text[_CURRENCY] or None,
                 text[_MERCHANT] or None,
-                round(scores[row].fraud_probability * max(amount, 0) * self.rules.loss, 2),
+                round(scores[row].fraud_probability * max(amount, 0) * self.config.loss, 2),
                 row_reasons,
             )  # type: ignore[call-arg]
             for row, amount, text, row_reasons in zip(

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from stream.events.messages import Reason
-from stream.events.text import CATEGORY_FLOOR
-from stream.events.transactions import TEXT_FIELDS
-from stream.scoring.features import ATTRIBUTE_PREFIX, declaration
+from stream.records.text import CATEGORY_FLOOR
+from stream.records.transactions import TEXT_FIELDS
+from stream.scoring.features import declaration
 from stream.scoring.model import Model
+from stream.settings import ATTRIBUTE_PREFIX
 
 _SPANS = ((2.0, 1, "days"), (2 / 24, 24, "hours"), (2 / 1_440, 1_440, "minutes"))
 

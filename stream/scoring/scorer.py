@@ -6,36 +6,25 @@ It reads no clock and no setting, and how transactions are cut into records chan
 import msgspec
 import numpy as np
 
-from stream.events.records import (
-    ENTITIES,
-    RISK,
-    SCORED,
-    Arrivals,
-    LogRecord,
-    Pin,
-    Refit,
-    Risk,
-    Rules,
-    Scored,
-    Stamp,
-    no_risk,
-    risk_keys,
-)
-from stream.events.text import keys_of
-from stream.events.transactions import Transactions
-from stream.scoring import clients, policy
+from stream.records.control import Pin, Refit
+from stream.records.keyed_table import KeyedTable, SavedTable
+from stream.records.log import Arrivals, LogRecord, ScoringConfig
+from stream.records.risk import ENTITIES, RISK, Risk, Stamp, no_risk, risk_keys
+from stream.records.scored import SCORED, Scored
+from stream.records.text import keys_of
+from stream.records.transactions import Transactions
+from stream.scoring import clients, daily_cap
+from stream.scoring.duplicates import Repeats
 from stream.scoring.features import FEATURE_ROW, NAMES, names_with
 from stream.scoring.model import Model, load_model
 from stream.scoring.outputs import Outputs
-from stream.scoring.repeats import Repeats
-from stream.scoring.table import SavedTable, Table
 from stream.settings import DAY
 
 _STALE_RISK = 30 * DAY  # The learner repeats daily whatever still matters.
 _AMOUNT, _FITTED, _EXPECTED = map(NAMES.index, ("amount", "fitted_intensity", "expected_frauds"))
 
 
-class Decisions(msgspec.Struct):
+class ActiveModel(msgspec.Struct):
     """The newest of what the learner and the operator have said."""
 
     risk_stamp: Stamp = (-1, 0)
@@ -60,7 +49,7 @@ class Snapshot(msgspec.Struct):
     risks: SavedTable
     repeats: Repeats
     budget: np.ndarray
-    decisions: Decisions
+    decisions: ActiveModel
 
 
 class Scorer:
@@ -68,21 +57,21 @@ class Scorer:
         self.shard = shard
         self.forgotten = 0  # Clients dropped for want of room, by this process.
         if snapshot:
-            self.clients = Table.restore(snapshot.clients)
-            self._risks = Table.restore(snapshot.risks)
+            self.clients = KeyedTable.restore(snapshot.clients)
+            self._risks = KeyedTable.restore(snapshot.risks)
             self._repeats, self._budget = snapshot.repeats, snapshot.budget
-            self.decisions = snapshot.decisions
+            self.active_model = snapshot.decisions
         else:
-            self.clients, self._risks = Table(clients.CLIENT), Table(RISK)
-            self._repeats, self._budget = Repeats(), np.zeros(1, policy.BUDGET)
-            self.decisions = Decisions()
+            self.clients, self._risks = KeyedTable(clients.CLIENT), KeyedTable(RISK)
+            self._repeats, self._budget = Repeats(), np.zeros(1, daily_cap.BUDGET)
+            self.active_model = ActiveModel()
             self._risks.place(np.zeros(1, np.uint64))  # Row 0 stands for everyone without a row.
             self._risks.used[:] = no_risk(1)
 
     def snapshot(self) -> Snapshot:
         """A copy, which later records leave alone."""
         tables = self.clients.save(), self._risks.save()
-        decisions = msgspec.structs.replace(self.decisions)
+        decisions = msgspec.structs.replace(self.active_model)
         return Snapshot(*tables, self._repeats.copy(), self._budget.copy(), decisions)
 
     @property
@@ -95,7 +84,7 @@ class Scorer:
         if isinstance(record, Risk):
             self._learn(record)
         else:
-            self.decisions.follow(record)
+            self.active_model.follow(record)
         return None
 
     def client(self, client_id: str) -> tuple[np.ndarray, np.ndarray] | None:
@@ -107,34 +96,41 @@ class Scorer:
         return self.clients.rows.take(row), self._risks.rows.take(risk)
 
     def score(self, arrivals: Arrivals) -> Outputs:
-        rules, model, batch = arrivals.rules, self.decisions.model, arrivals.transactions
+        config, model, batch = arrivals.config, self.active_model.model, arrivals.transactions
         sequence = self._repeats.count
         new, duplicates = self._repeats.admit(arrivals)
         if new.size < len(batch):
             batch = batch.take(new)
-        scored = self._score(batch, sequence, rules, model)
-        if rules.alerts_per_day:
-            self._ration(scored.rows, rules.alerts_per_day, rules.shards, model)
-        return Outputs(batch, scored, model, rules, duplicates)
+        scored = self._score(batch, sequence, config, model)
+        if config.alerts_per_day:
+            self._ration(scored.rows, config.alerts_per_day, config.shards, model)
+        return Outputs(batch, scored, model, config, duplicates)
 
-    def _score(self, batch: Transactions, sequence: int, rules: Rules, model: Model) -> Scored:
+    def _score(
+        self, batch: Transactions, sequence: int, config: ScoringConfig, model: Model
+    ) -> Scored:
         """In parts, if the table of clients fills up on the way."""
         parts = []
         while (held := self.clients.place(batch.rows["client"])).size < len(batch):
             first, rest = np.split(np.arange(len(batch)), [held.size])
-            parts.append(self._score_held(batch.take(first), held, sequence, rules, model))
+            parts.append(self._score_held(batch.take(first), held, sequence, config, model))
             batch = batch.take(rest)
-            self._make_room(rules)
-        return Scored.concatenate([*parts, self._score_held(batch, held, sequence, rules, model)])
+            self._make_room(config)
+        return Scored.concatenate([*parts, self._score_held(batch, held, sequence, config, model)])
 
     def _score_held(
-        self, batch: Transactions, held: np.ndarray, sequence: int, rules: Rules, model: Model
+        self,
+        batch: Transactions,
+        held: np.ndarray,
+        sequence: int,
+        config: ScoringConfig,
+        model: Model,
     ) -> Scored:
         """`held` gives each transaction's row among the clients."""
-        state, names = self.clients.rows, names_with(rules.attributes)
+        state, names = self.clients.rows, names_with(config.attributes)
         keys = np.concatenate([risk_keys(entity, batch.rows[entity]) for entity in ENTITIES])
         found = np.concatenate([held, np.maximum(self._risks.find(keys), 0)]).reshape(4, held.size)
-        windows = rules.short_window, rules.long_window, rules.client_ttl
+        windows = config.short_window, config.long_window, config.client_ttl
         observed, rows = np.empty(held.size, FEATURE_ROW), np.empty(held.size, SCORED)
         clients.observe(batch.rows, state, self._risks.rows, found, windows, observed, rows)
 
@@ -144,37 +140,37 @@ class Scorer:
         if model.unit:
             features[_AMOUNT, ~comparable(rows["unit"], model.unit)] = np.nan
         population = model.population(names, features)
-        clients.expect(state, held, rows, population, rules.long_window, features[_EXPECTED])
+        clients.expect(state, held, rows, population, config.long_window, features[_EXPECTED])
         probability, adaptive = model.probabilities(model.margins(names, features, population))
 
         rows["fraud_probability"] = probability
-        rows["intensity_probability"] = adaptive if rules.adaptive else features[_FITTED]
-        rows["alert"] = probability > rules.threshold
-        rows["threshold"], rows["model"] = rules.threshold, model.id
+        rows["intensity_probability"] = adaptive if config.adaptive else features[_FITTED]
+        rows["alert"] = probability > config.threshold
+        rows["threshold"], rows["model"] = config.threshold, model.id
         return Scored(self.shard, sequence, names, rows, features, batch.text)
 
     def _ration(self, rows: np.ndarray, per_day: int, shards: int, model: Model) -> None:
         values = np.where(comparable(rows["unit"], model.unit), rows["value"], model.typical_value)
-        policy.ration(
+        daily_cap.ration(
             rows, rows["fraud_probability"] * values, self._budget, per_day, self.shard, shards
         )
 
-    def _make_room(self, rules: Rules) -> None:
+    def _make_room(self, config: ScoringConfig) -> None:
         """Forget the idle. Only a full table does, so it happens at the same row in any run."""
         last = self.clients.used["last"]
         # The newest clients tell the time. Their median ignores a stray timestamp.
-        keep = last >= np.median(last[-101:]) - rules.client_ttl
+        keep = last >= np.median(last[-101:]) - config.client_ttl
         if (
-            excess := keep.sum() - rules.max_clients * 7 // 8
-        ) > 0 and last.size >= rules.max_clients:
+            excess := keep.sum() - config.max_clients * 7 // 8
+        ) > 0 and last.size >= config.max_clients:
             keep[np.argsort(last, kind="stable")[: last.size - keep.sum() + excess]] = False
             self.forgotten += int(excess)
-        self.clients.keep(keep, rules.max_clients)
+        self.clients.keep(keep, config.max_clients)
 
     def _learn(self, risk: Risk) -> None:
-        if risk.stamp <= self.decisions.risk_stamp:
+        if risk.stamp <= self.active_model.risk_stamp:
             return
-        self.decisions.risk_stamp = risk.stamp
+        self.active_model.risk_stamp = risk.stamp
         risks = self._risks
         if risks.size + risk.rows.size > risks.capacity:
             fresh = risks.used["as_of"] >= risk.rows["as_of"].max() - _STALE_RISK

@@ -7,7 +7,7 @@ import sys
 
 import psutil
 
-from stream.cli import children
+from stream.local import children
 
 DEMO = [sys.executable, "-m", "stream", "demo"]
 

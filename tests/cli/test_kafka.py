@@ -11,9 +11,9 @@ import pytest
 from confluent_kafka import Consumer, Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from stream.cli import children
-from stream.cli.broker import Broker, free_port
 from stream.errors import ClusterError
+from stream.local import children
+from stream.local.broker import Broker, free_port
 
 COMMAND = [sys.executable, "-m", "stream", "kafka"]
 

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from stream.errors import InputError
-from stream.events.columns import dead_letter
 from stream.events.decoding import LabelDecoder
+from stream.events.extraction import dead_letter
 from stream.events.messages import FRAUD
-from stream.events.packing import MAX_RECORD_BYTES, pack
-from stream.events.records import Arrivals, Rules, pieces
-from stream.events.text import CATEGORY_FLOOR, keys_of
+from stream.records.batches import split_to_fit
+from stream.records.envelope import MAX_RECORD_BYTES, pack
+from stream.records.log import Arrivals, ScoringConfig
+from stream.records.text import CATEGORY_FLOOR, keys_of
 from stream.scoring.outputs import to_json
 from stream.settings import DAY, Settings, make_settings
 from tests.driver import NOW, START, decode, encoded, transaction
@@ -223,8 +224,11 @@ def test_the_largest_transactions_are_cut_into_records_that_fit():
     wide = [
         transaction(n, attributes=dict.fromkeys(names, "x" * 256 * (n < 60))) for n in range(3_000)
     ]
-    parts = list(pieces(decode(wide, attributes=names)[0]))
-    assert max(len(pack(Arrivals(Rules.of(Settings()), part))) for part in parts) < MAX_RECORD_BYTES
+    parts = list(split_to_fit(decode(wide, attributes=names)[0]))
+    assert (
+        max(len(pack(Arrivals(ScoringConfig.of(Settings()), part))) for part in parts)
+        < MAX_RECORD_BYTES
+    )
     assert b"\0".join(p.text.column(0) for p in parts) == b"\0".join(
         b"t-%d" % n for n in range(3_000)
     )

@@ -8,8 +8,9 @@ from datetime import datetime
 import msgspec
 import numpy as np
 
-from stream.events.packing import unpack
-from stream.events.records import FeatureRecord, ModelRecord, Refit
+from stream.records.control import ModelRecord, Refit
+from stream.records.envelope import unpack
+from stream.records.scored import FeatureRecord
 from stream.scoring.model import load_model
 
 

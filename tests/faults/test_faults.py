@@ -6,8 +6,8 @@ import json
 import numpy as np
 import pytest
 
-from stream.events.packing import pack, unpack
-from stream.events.records import FeatureRecord
+from stream.records.envelope import pack, unpack
+from stream.records.scored import FeatureRecord
 from tests.faults.trial import trial
 from tests.pipeline import eventually
 

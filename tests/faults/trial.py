@@ -6,7 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
-from stream.cli.broker import Broker, free_port
+from stream.local.broker import Broker, free_port
 from tests.brokers import three_brokers
 from tests.faults.audit import Audit
 from tests.faults.faults import SESSION, Brokers, Learners, Scorers

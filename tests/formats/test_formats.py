@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 
 from stream.errors import FormatError
-from stream.events.packing import FORMAT_VERSION, unpack
-from stream.events.records import FeatureRecord, LogRecord, ModelRecord, Refit, Scored, Seeded
 from stream.learning.explanation import explain_transaction
 from stream.learning.learner import Learner
+from stream.records.control import ModelRecord, Refit
+from stream.records.envelope import FORMAT_VERSION, unpack
+from stream.records.log import LogRecord, Seeded
+from stream.records.scored import FeatureRecord, Scored
 from stream.scoring.model import Model, load_model
 from stream.scoring.scorer import Scorer, Snapshot
 from stream.settings import Settings

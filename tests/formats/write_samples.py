@@ -13,11 +13,14 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from stream.events.packing import FORMAT_VERSION, pack
-from stream.events.records import LABEL, Claim, Deployment, Labels, Pin, Refit, Risk, Seeded
 from stream.learning.explanation import explain_transaction
 from stream.learning.learner import Learner
 from stream.offline.simulator import Scenario, simulate
+from stream.records.control import Claim, Deployment, Pin, Refit
+from stream.records.envelope import FORMAT_VERSION, pack
+from stream.records.log import Seeded
+from stream.records.risk import Risk
+from stream.records.scored import LABEL, Labels
 from tests.histories import RecordingScorer, play, replayed
 
 

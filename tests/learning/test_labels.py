@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from stream.errors import FormatError, InputError
-from stream.events.columns import dead_letter
-from stream.events.packing import pack
+from stream.events.extraction import dead_letter
 from stream.events.values import Refusal
 from stream.learning import segments
 from stream.learning.clock import Clock
 from stream.learning.explanation import explain_transaction
 from stream.learning.learner import Learner
 from stream.learning.quality import quality
+from stream.records.envelope import pack
 from stream.settings import DAY
 from tests.driver import NOW, START, Driver, label, transaction
 

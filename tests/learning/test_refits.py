@@ -6,10 +6,10 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from stream.events.messages import FRAUD
-from stream.events.records import LABEL
 from stream.learning.drift import drift
 from stream.learning.sample import Sampler
 from stream.offline.simulator import Scenario, simulate
+from stream.records.scored import LABEL
 from stream.settings import DAY
 from tests import shops
 from tests.histories import backtested, play, replayed
@@ -73,11 +73,11 @@ def test_one_class_alone_promotes_nothing(frame, every):
 def test_a_silent_label_feed_is_not_taken_for_honesty(replay):
     later = simulate(SCENARIO, days=60).filter(DAYS >= 24).with_columns(fraud=False)
     play(replay, later)
-    assert replay.learner.decisions.model.seen_until < SCENARIO.start.timestamp() + 27 * DAY
+    assert replay.learner.active_model.model.seen_until < SCENARIO.start.timestamp() + 27 * DAY
 
 
 def test_a_poisoned_batch_of_labels_is_rejected(replay):
-    learner, champion = replay.learner, replay.learner.decisions.model
+    learner, champion = replay.learner, replay.learner.active_model.model
     rows = learner.archive.rows(np.arange(learner.archive.end))
     rows = rows[rows["value"] < np.quantile(rows["value"], 0.05)]
     poison = np.zeros(rows.size, LABEL)
@@ -90,7 +90,7 @@ def test_a_poisoned_batch_of_labels_is_rejected(replay):
     before = len(replay.refits)
     play(replay, simulate(SCENARIO, days=33).filter(DAYS >= 24))
     assert any("would multiply" in refit.verdict.reason for refit in replay.refits[before:])
-    assert replay.scorers[0].decisions.model.id == champion.id
+    assert replay.scorers[0].active_model.model.id == champion.id
 
 
 def test_unknown_outcomes_are_never_sampled_and_the_weights_restore_the_rest(frame, tmp_path):
@@ -109,7 +109,7 @@ def test_unknown_outcomes_are_never_sampled_and_the_weights_restore_the_rest(fra
 
 
 def test_drift_shows_without_labels_and_only_where_it_is(replay):
-    learner, model = replay.learner, replay.learner.decisions.model
+    learner, model = replay.learner, replay.learner.active_model.model
     features = learner.archive.features(learner.recent_rows(), learner.names)
     assert drift(model, learner.names, features)["amount"] < 0.05
     features[learner.names.index("amount")] *= 100

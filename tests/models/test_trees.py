@@ -2,10 +2,10 @@ import lightgbm
 import numpy as np
 import pytest
 
-from stream.events.packing import pack, unpack
-from stream.events.text import CATEGORY_FLOOR
 from stream.models.inputs import Inputs
 from stream.models.trees import MAX_DEPTH, Trees
+from stream.records.envelope import pack, unpack
+from stream.records.text import CATEGORY_FLOOR
 
 NAMES = ("smooth", "gappy", "whole", "category", "never missing in training")
 

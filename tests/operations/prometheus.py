@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import yaml
 
-from stream.cli import children
-from stream.cli.broker import free_port
+from stream.local import children
+from stream.local.broker import free_port
 from tests.operations.tools import ROOT, tool
 from tests.pipeline import eventually
 

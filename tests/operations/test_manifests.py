@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from stream.cli.main import commands
-from stream.runtime.topics import Topics
+from stream.runtime.kafka.topics import Topics
 from stream.runtime.worker import STOP_SECONDS
 from stream.settings import ENVIRONMENT_PREFIX, Duration, Settings, load_settings
 from tests.operations.tools import ROOT, run

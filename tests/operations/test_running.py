@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 from jsonschema import Draft202012Validator
 
-from stream.cli import children
+from stream.local import children
 from stream.offline.simulator import Scenario, simulate
 from tests.operations.prometheus import SHIPPED, scraping
 from tests.operations.tools import ROOT, run, tool

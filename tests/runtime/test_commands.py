@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 from stream.offline.simulator import Scenario, simulate
+from stream.runtime.kafka.jobs import on_kafka
 from stream.runtime.registry import Registry
-from stream.runtime.tools import on_kafka
 from stream.settings import Settings
 from tests.pipeline import Pipeline, eventually
 from tests.runtime.traffic import client, score, scores_of

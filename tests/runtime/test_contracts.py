@@ -11,9 +11,9 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import CommitFailedError, KafkaError
 from faust.transport import by_url
 
-from stream.cli.broker import Broker, free_port
+from stream.local.broker import Broker, free_port
 from stream.runtime import transport
-from stream.runtime.hooks import BatchingConsumer, fill_batch
+from stream.runtime.kafka.aiokafka_hooks import BatchingConsumer, fill_batch
 from tests.pipeline import Pipeline
 from tests.runtime.cluster import Cluster
 
@@ -192,13 +192,13 @@ def test_marks_keep_their_metadata_and_are_never_missed_while_kafka_restarts(tmp
 
         async def ask():
             async with joined(pipeline, partition) as consumer:
-                assert await consumer.marks([partition]) == {}
+                assert await consumer.committed_offsets([partition]) == {}
                 for offset in range(2_000):  # So that loading takes a while.
                     await consumer.commit({partition: (offset, "source")})
                 await asyncio.to_thread(broker.stop)
                 starting = asyncio.create_task(asyncio.to_thread(broker.start))
                 try:
-                    return await consumer.marks([partition])
+                    return await consumer.committed_offsets([partition])
                 finally:
                     await starting
 

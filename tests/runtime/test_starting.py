@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 from confluent_kafka import Producer
 
-from stream.cli.broker import free_port
+from stream.local.broker import free_port
 from tests.driver import transaction
 from tests.pipeline import Pipeline, eventually
 from tests.runtime.cluster import Cluster

@@ -5,12 +5,12 @@ import polars as pl
 import pytest
 from sklearn.metrics import average_precision_score
 
-from stream.events.packing import pack, unpack
 from stream.learning.sample import Sampler
 from stream.learning.training import train
 from stream.models.late_labels import logit
 from stream.models.linear import client_intercept
 from stream.offline.simulator import Scenario, simulate
+from stream.records.envelope import pack, unpack
 from stream.scoring.model import PRIOR, Model
 from tests.histories import play, replayed
 

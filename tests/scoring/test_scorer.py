@@ -5,16 +5,18 @@ import itertools
 import numpy as np
 import pytest
 
-from stream.events.packing import pack, unpack
-from stream.events.records import Arrivals, Pin, Refit, Risk, Rules, Verdict
-from stream.scoring import repeats
+from stream.records.control import Pin, Refit, Verdict
+from stream.records.envelope import pack, unpack
+from stream.records.log import Arrivals, ScoringConfig
+from stream.records.risk import Risk
+from stream.scoring import duplicates
 from stream.scoring.outputs import to_json
 from stream.scoring.scorer import Scorer, Snapshot
 from stream.settings import DAY, make_settings
 from tests.driver import Driver, decode, transaction
 
 
-def play(log, rules, rng=None):
+def play(log, config, rng=None):
     """Every output and the final state. With `rng`, cut records and restore snapshots at random."""
     scorer, produced = Scorer(), {"scores": [], "alerts": [], "archive": []}
     for record in log:
@@ -23,7 +25,7 @@ def play(log, rules, rng=None):
             count = len(record.transactions)
             cuts = np.unique([0, 1, count, *rng.integers(count, size=6)] if rng else [0, count])
             spans = itertools.starmap(np.arange, itertools.pairwise(cuts))
-            parts = [Arrivals(rules, record.transactions.take(rows)) for rows in spans]
+            parts = [Arrivals(config, record.transactions.take(rows)) for rows in spans]
         for part in parts:
             if outputs := scorer.apply(part):
                 scores, scored = outputs.scores(), outputs.scored
@@ -42,10 +44,10 @@ def play(log, rules, rng=None):
     [(0, {}), (1, {"alerts_per_day": 9}), (2, {"max_clients": 1_024, "client_ttl": "2d"})],
 )
 def test_any_batching_and_any_restore_point_give_the_same_bytes(shard_log, seed, settings):
-    rules = Rules.of(make_settings(shards=1, **settings))
-    whole = play(shard_log, rules)
+    config = ScoringConfig.of(make_settings(shards=1, **settings))
+    whole = play(shard_log, config)
     assert len(whole[0]["alerts"]) > 50 and b'"stack-' in whole[0]["alerts"][-1]
-    assert play(shard_log, rules, np.random.default_rng(seed)) == whole
+    assert play(shard_log, config, np.random.default_rng(seed)) == whole
 
 
 def test_the_same_id_twice_is_scored_once_and_counted():
@@ -56,21 +58,21 @@ def test_the_same_id_twice_is_scored_once_and_counted():
 
 
 def test_an_id_is_remembered_for_at_least_the_stated_window():
-    batch = decode([transaction(0)])[0].take(np.zeros(3 * repeats.WINDOW - 1, int))
+    batch = decode([transaction(0)])[0].take(np.zeros(3 * duplicates.WINDOW - 1, int))
     batch.rows["transaction"] = np.random.default_rng(0).integers(2**63, size=len(batch))
-    seen, rules = repeats.Repeats(), Rules.of(make_settings())
-    seen.admit(Arrivals(rules, batch))
-    latest = batch.take(np.arange(len(batch) - repeats.WINDOW, len(batch)))
-    assert seen.admit(Arrivals(rules, latest))[1] == repeats.WINDOW
+    seen, config = duplicates.Repeats(), ScoringConfig.of(make_settings())
+    seen.admit(Arrivals(config, batch))
+    latest = batch.take(np.arange(len(batch) - duplicates.WINDOW, len(batch)))
+    assert seen.admit(Arrivals(config, latest))[1] == duplicates.WINDOW
 
 
 def test_rows_that_intake_writes_again_are_dropped_but_not_counted_as_duplicates():
-    scorer, rules = Scorer(), Rules.of(make_settings())
+    scorer, config = Scorer(), ScoringConfig.of(make_settings())
 
     def apply(numbers, offsets, source):
         batch, _ = decode([transaction(n) for n in numbers])
         batch.rows["offset"] = offsets
-        outputs = scorer.apply(Arrivals(rules, batch, (source,)))
+        outputs = scorer.apply(Arrivals(config, batch, (source,)))
         return [score.transaction_id for score in outputs.scores()], outputs.duplicates
 
     assert apply([0, 1], [0, 1], "first") == (["t-0", "t-1"], 0)
@@ -106,12 +108,12 @@ def test_a_superseded_learner_is_ignored_and_a_pin_outranks_any_promotion(shard_
         scorer.apply(record)
     before = pack(scorer.snapshot())
     scorer.apply(Risk((1, 10), risk.rows))
-    assert scorer.decisions.champion == last and pack(scorer.snapshot()) == before
+    assert scorer.active_model.champion == last and pack(scorer.snapshot()) == before
     for record in (Pin(5, first), Refit((3, 1), verdict, last), Pin(4, None)):
         scorer.apply(record)
-    assert scorer.decisions.pinned == first
+    assert scorer.active_model.pinned == first
     scorer.apply(Pin(6, None))
-    assert scorer.decisions.pinned is None
+    assert scorer.active_model.pinned is None
 
 
 def test_the_threshold_follows_from_money_unless_it_is_given():
@@ -129,15 +131,17 @@ def test_the_threshold_follows_from_money_unless_it_is_given():
 
 
 def test_a_daily_budget_is_never_exceeded_and_goes_to_the_largest_losses():
-    rng, rules = (
+    rng, config = (
         np.random.default_rng(0),
-        Rules.of(make_settings(alerts_per_day=21, alert_threshold=0)),
+        ScoringConfig.of(make_settings(alerts_per_day=21, alert_threshold=0)),
     )
     amounts, kept = rng.lognormal(4, 1.2, 8_000).round(2), []
     batch, _ = decode([transaction(n, n / 400, n, amount) for n, amount in enumerate(amounts)])
-    for shard in range(rules.shards):
+    for shard in range(config.shards):
         rows = (
-            Scorer(shard).score(Arrivals(rules, batch.take(np.arange(shard, 8_000, 4)))).scored.rows
+            Scorer(shard)
+            .score(Arrivals(config, batch.take(np.arange(shard, 8_000, 4))))
+            .scored.rows
         )
         kept.append(rows[rows["alert"]])
     kept = np.concatenate(kept)

@@ -10,11 +10,12 @@ import msgspec
 import numpy as np
 
 from stream.events.decoding import TransactionDecoder
-from stream.events.packing import pack, unpack
-from stream.events.records import Arrivals, Rules, pieces
+from stream.records.batches import split_to_fit
+from stream.records.envelope import pack, unpack
+from stream.records.log import Arrivals, ScoringConfig
+from stream.runtime.warm_up import warm_up_scorer
 from stream.scoring.outputs import to_json
 from stream.scoring.scorer import Scorer, Snapshot
-from stream.scoring.warm_up import warm_up_scorer
 from stream.settings import Settings
 
 Run = tuple[str, Sequence[bytes | None], list[bytes]]  # A topic, keys and values.
@@ -58,14 +59,14 @@ class Kernel:
     def __init__(self, job: Job, shard: int, saved: bytes | None = None) -> None:
         saved = saved or Path(job.state, str(shard)).read_bytes()
         self._scorer = Scorer(shard, unpack(saved, Snapshot))
-        self._decoder, self._rules = TransactionDecoder(Settings()), Rules.of(Settings())
+        self._decoder, self._config = TransactionDecoder(Settings()), ScoringConfig.of(Settings())
         self._topics = tuple(map(job.topic, ("scores", "features", "alerts")))
 
     def process(self, values: list[bytes], arrival: float) -> list[Run]:
         batch, _ = self._decoder.decode(values, np.full(len(values), arrival))
-        outputs = self._scorer.score(Arrivals(self._rules, batch))
+        outputs = self._scorer.score(Arrivals(self._config, batch))
         self._clients, scores = batch.rows["client"], outputs.scores()
-        features = [pack(piece, compress=True) for piece in pieces(outputs.scored)]
+        features = [pack(piece, compress=True) for piece in split_to_fit(outputs.scored)]
         runs: list[Run] = [
             (self._topics[0], outputs.keys(), to_json(scores)),
             (self._topics[1], [None] * len(features), features),

@@ -7,10 +7,15 @@ from difflib import get_close_matches
 import polars as pl
 
 from stream.errors import InputError
-from stream.events.history.table import Table, simplified
-from stream.settings import FILE_FIELDS, OPTIONAL_FIELDS, REQUIRED_FIELDS, Settings
+from stream.events.history.table import SourceTable, simplified
+from stream.settings import (
+    ATTRIBUTE_PREFIX,
+    FILE_FIELDS,
+    OPTIONAL_FIELDS,
+    REQUIRED_FIELDS,
+    Settings,
+)
 
-ATTRIBUTE = "attributes."
 STANDARD_FIELDS = (*REQUIRED_FIELDS, *OPTIONAL_FIELDS, *FILE_FIELDS)
 INDISPENSABLE = ("client_id", "timestamp", "amount")
 UNJOINABLE = ("amount", "fraud", "incumbent")
@@ -32,7 +37,7 @@ def wanted_names(settings: Settings) -> set[str]:
     return {simplified(name) for name in (*STANDARD_FIELDS, *settings.attribute_kinds, *mapped)}
 
 
-def find_sources(table: Table, settings: Settings, incumbent: str | None) -> Sources:
+def find_sources(table: SourceTable, settings: Settings, incumbent: str | None) -> Sources:
     """Each field that the table has, with the column or columns that it is made of."""
     names = [name for name, _ in table.columns]
     listing = f"The columns are {', '.join(map(repr, names)) or 'none'}"
@@ -56,7 +61,7 @@ def find_sources(table: Table, settings: Settings, incumbent: str | None) -> Sou
 
     sources: Sources = {}
     for name in (*STANDARD_FIELDS, *settings.attribute_kinds):
-        field = name if name in STANDARD_FIELDS else ATTRIBUTE + name
+        field = name if name in STANDARD_FIELDS else ATTRIBUTE_PREFIX + name
         if mapped := settings.map.get(name):
             parts = [mapped] if mapped in names or name in UNJOINABLE else mapped.split("+")
             sources[field] = [require(part.strip(), f"--map {name}={mapped}")[0] for part in parts]
@@ -74,7 +79,7 @@ def find_sources(table: Table, settings: Settings, incumbent: str | None) -> Sou
     return sources
 
 
-def unused(table: Table, sources: Sources) -> list[str]:
+def unused(table: SourceTable, sources: Sources) -> list[str]:
     used = {name for parts in sources.values() for name, _ in parts}
     return [name for name, _ in table.columns if name not in used]
 

@@ -17,7 +17,7 @@ from stream.events.history.table import (
     HEADER_SEARCH_ROWS,
     PLACE,
     PLACES_SHOWN,
-    Table,
+    SourceTable,
     header_score,
     named_cells,
     refusal,
@@ -31,7 +31,7 @@ WIDEST_PATTERN = 1_000  # Columns, past which a row's regular expression is too 
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
     separator: str
     quote: str
     header: list[str]
@@ -48,28 +48,28 @@ def open_text(path: Path) -> TextIO:
     return opener(path, "rt", encoding="utf-8-sig", newline="")
 
 
-def scan_delimited(path: Path, wanted: Collection[str], folder: Path) -> Table:
+def scan_delimited(path: Path, wanted: Collection[str], folder: Path) -> SourceTable:
     with open_text(path) as file:
         sample = list(islice(file, SAMPLE_LINES))
-    layout = _layout(sample, wanted)
-    if not any(line.endswith("\r") for line in sample) and _is_regular(path, layout):
+    dialect = _dialect(sample, wanted)
+    if not any(line.endswith("\r") for line in sample) and _is_regular(path, dialect):
         rows = pl.scan_csv(
             path,
             has_header=False,
-            separator=layout.separator,
-            quote_char=layout.quote,
-            skip_lines=layout.header_line,
-            schema=layout.schema,
+            separator=dialect.separator,
+            quote_char=dialect.quote,
+            skip_lines=dialect.header_line,
+            schema=dialect.schema,
             missing_columns="insert",  # For an empty first line.
             glob=False,
-        ).with_row_index(PLACE, layout.header_line + 1)
+        ).with_row_index(PLACE, dialect.header_line + 1)
     else:
-        rows = spill((batch.lazy() for batch in _split(path, layout)), folder)
-    format = f"text separated by {SEPARATORS[layout.separator]}"
-    return Table(rows, named_cells(layout.header), format, "line")
+        rows = spill((batch.lazy() for batch in _split(path, dialect)), folder)
+    format = f"text separated by {SEPARATORS[dialect.separator]}"
+    return SourceTable(rows, named_cells(dialect.header), format, "line")
 
 
-def _layout(lines: list[str], wanted: Collection[str]) -> Layout:
+def _dialect(lines: list[str], wanted: Collection[str]) -> Dialect:
     if not "".join(lines).strip():
         raise InputError("the file is empty")
     candidates = (
@@ -89,7 +89,7 @@ def _layout(lines: list[str], wanted: Collection[str]) -> Layout:
     quote = max("\"'", key=quoted.count)
     rows = (_cells(line, separator, quote) for line in body)
     widths = [len(row) for row in rows if _fits(row, len(header))]
-    return Layout(separator, quote, header, number, mode(widths or [len(header)]))
+    return Dialect(separator, quote, header, number, mode(widths or [len(header)]))
 
 
 def _cells(line: str, separator: str, quote: str = '"') -> list[str]:
@@ -100,45 +100,45 @@ def _fits(row: list[str], columns: int) -> bool:
     return len(row) >= columns and not "".join(row[columns:]).strip()
 
 
-def _is_regular(path: Path, layout: Layout) -> bool:
+def _is_regular(path: Path, dialect: Dialect) -> bool:
     """Whether each line is empty or one whole row. Polars pads a short row without a word."""
-    edge, quote = f"\\x{ord(layout.separator):02x}", layout.quote
+    edge, quote = f"\\x{ord(dialect.separator):02x}", dialect.quote
     cell = f"(?: *(?:[^{edge}{quote} ][^{edge}{quote}]*)?|(?:{quote}[^{quote}]*{quote})+)"
-    columns = len(layout.header)
+    columns = len(dialect.header)
     if not 1 < columns <= WIDEST_PATTERN:
         return False
-    row = f"^(?:{cell}{edge}){{{columns - 1}}}{cell}{edge * (layout.width - columns)}$|^$"
-    lines = pl.scan_lines(path, glob=False).slice(layout.header_line)
+    row = f"^(?:{cell}{edge}){{{columns - 1}}}{cell}{edge * (dialect.width - columns)}$|^$"
+    lines = pl.scan_lines(path, glob=False).slice(dialect.header_line)
     try:
         return bool(lines.select(pl.col("line").str.contains(row).all()).collect().item())
     except pl.exceptions.ComputeError:
         return False
 
 
-def _split(path: Path, layout: Layout) -> Iterator[pl.DataFrame]:
+def _split(path: Path, dialect: Dialect) -> Iterator[pl.DataFrame]:
     """The slow way, which follows line breaks in quotes and knows the line of every row."""
-    schema = layout.schema | {PLACE: pl.Int64}
+    schema = dialect.schema | {PLACE: pl.Int64}
     batch: list[list[str | int]] = []
     shifted: list[int] = []
-    total, problem, line = 0, "", layout.header_line + 1
+    total, problem, line = 0, "", dialect.header_line + 1
     with open_text(path) as file:
         rows = csv.reader(
-            islice(file, layout.header_line, None),
-            delimiter=layout.separator,
-            quotechar=layout.quote,
+            islice(file, dialect.header_line, None),
+            delimiter=dialect.separator,
+            quotechar=dialect.quote,
             skipinitialspace=True,
             strict=True,
         )
         try:
             for row in rows:
-                if len(row) == layout.width and _fits(row, len(layout.header)):
+                if len(row) == dialect.width and _fits(row, len(dialect.header)):
                     batch.append([*row, line])
                 elif "".join(row).strip():
                     total += 1
                     shifted = [*shifted, line][:PLACES_SHOWN]
-                    problem = problem or f"expected {len(layout.header)} values, got {len(row)}"
-                line = layout.header_line + rows.line_num + 1
-                if len(batch) * layout.width >= BATCH_CELLS:
+                    problem = problem or f"expected {len(dialect.header)} values, got {len(row)}"
+                line = dialect.header_line + rows.line_num + 1
+                if len(batch) * dialect.width >= BATCH_CELLS:
                     yield pl.DataFrame(batch, schema, orient="row")
                     batch = []
         except csv.Error as error:
@@ -147,6 +147,6 @@ def _split(path: Path, layout: Layout) -> Iterator[pl.DataFrame]:
                 "close it, and double any quote inside a quoted value"
             ) from None
     if shifted:
-        advice = f"mend or remove the row, and quote values that hold {layout.separator!r}"
+        advice = f"mend or remove the row, and quote values that hold {dialect.separator!r}"
         raise refusal("line", shifted, total, f"{problem}; {advice}")
     yield pl.DataFrame(batch, schema, orient="row")

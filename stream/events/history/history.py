@@ -6,9 +6,10 @@ from datetime import datetime
 
 import polars as pl
 
-from stream.events.history.columns import ATTRIBUTE, map_flag
+from stream.display import printable
+from stream.events.history.columns import map_flag
 from stream.events.history.ordering import count_distinct
-from stream.settings import DAY, Settings
+from stream.settings import ATTRIBUTE_PREFIX, DAY, Settings
 
 CURRENCIES_SHOWN = 8
 
@@ -34,7 +35,7 @@ class History:
     def labelled(self) -> bool:
         return "fraud" in self.used
 
-    def chunks(self, rows: int = 200_000) -> Iterator[pl.DataFrame]:
+    def chunks(self, rows: int = 50_000) -> Iterator[pl.DataFrame]:
         for first in range(0, self.rows, rows):
             yield self.frame.slice(first, rows).collect().rechunk()
 
@@ -54,7 +55,7 @@ class History:
             *self._ids(),
             *self._currencies(),
         ]
-        return ["".join(c if c.isprintable() else " " for c in line) for line in lines]
+        return list(map(printable, lines))
 
     @property
     def _days(self) -> float:
@@ -101,10 +102,11 @@ class History:
 
     def _attributes(self) -> Iterator[str]:
         schema = self.frame.collect_schema()
-        if kinds := [
-            f"{name} is a {'number' if schema[ATTRIBUTE + name] == pl.Float64 else 'category'}"
-            for name in self.settings.attribute_kinds
-        ]:
+        kinds = []
+        for name in self.settings.attribute_kinds:
+            is_number = schema[ATTRIBUTE_PREFIX + name] == pl.Float64
+            kinds.append(f"{name} is a {'number' if is_number else 'category'}")
+        if kinds:
             yield f"Attributes: {', '.join(kinds)} (--attribute NAME:number or NAME:category)."
 
     def _hours(self) -> Iterator[str]:

@@ -3,9 +3,7 @@
 import polars as pl
 
 from stream.events.history.cells import Cells, Reading
-from stream.events.text import MAX_TEXT_BYTES
-
-ID_JOINER = "|"  # As in messages, so that a client is the same in a file and on a topic.
+from stream.records.text import MAX_TEXT_BYTES
 
 
 def as_name(cells: pl.Expr, kind: pl.DataType) -> pl.Expr:

@@ -4,6 +4,7 @@ import polars as pl
 
 from stream.events.history.cells import Cells, Reading, raw_name
 from stream.events.values import LARGEST_AMOUNT
+from stream.settings import ATTRIBUTE_PREFIX
 
 CURRENCY = r"[A-Z]{0,2}\p{Sc}|^[A-Z]{3}\s|\s[A-Z]{3}$"
 SPACERS = r"\s'’"
@@ -25,8 +26,8 @@ def is_numeric(cells: Cells) -> bool:
 def read_number(cells: Cells, decimal_mark: str | None, plain_numbers: bool) -> Reading:
     """The column's own values settle its decimal mark, and `decimal_mark` where they cannot."""
     problem, advice, note = "is not a number", "mend it", None
-    if cells.field.startswith("attributes."):
-        advice += f", or use --attribute {cells.field.partition('.')[2]}:category"
+    if cells.field.startswith(ATTRIBUTE_PREFIX):
+        advice += f", or use --attribute {cells.field.removeprefix(ATTRIBUTE_PREFIX)}:category"
 
     if cells.kind.is_numeric() and cells.kind != pl.Float32:  # Widened, 0.1 is 0.10000000149.
         value = cells.raw.cast(pl.Float64)

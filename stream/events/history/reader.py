@@ -14,17 +14,23 @@ import polars as pl
 
 from stream.errors import InputError
 from stream.events.history.cells import Cells, Reading, raw_name, trimmed
-from stream.events.history.columns import ATTRIBUTE, Sources, find_sources, unused, wanted_names
-from stream.events.history.formats import open_table
+from stream.events.history.columns import Sources, find_sources, unused, wanted_names
 from stream.events.history.history import History
 from stream.events.history.labels import label_time, read_fraud
-from stream.events.history.layouts import INSTANT
-from stream.events.history.names import ID_JOINER, as_name, read_name
+from stream.events.history.names import as_name, read_name
 from stream.events.history.numbers import is_numeric, read_number
 from stream.events.history.ordering import count_distinct, sorted_shares
-from stream.events.history.table import PLACE, Table, spill, without_blank_rows
+from stream.events.history.sources import open_table
+from stream.events.history.table import PLACE, SourceTable, spill, without_blank_rows
+from stream.events.history.time_formats import INSTANT
 from stream.events.history.times import TimeReader, join_date_and_time
-from stream.settings import OPTIONAL_FIELDS, REQUIRED_FIELDS, Settings
+from stream.settings import (
+    ATTRIBUTE_PREFIX,
+    ID_SEPARATOR,
+    OPTIONAL_FIELDS,
+    REQUIRED_FIELDS,
+    Settings,
+)
 
 TIME_FIELDS = ("timestamp", "label_timestamp")
 FAULT = "#fault"
@@ -99,7 +105,7 @@ def _read(
     )
 
 
-def _pick(table: Table, sources: Sources) -> pl.LazyFrame:
+def _pick(table: SourceTable, sources: Sources) -> pl.LazyFrame:
     """One column of cells for each field."""
     fields = {}
     for field, columns in sources.items():
@@ -115,19 +121,19 @@ def _pick(table: Table, sources: Sources) -> pl.LazyFrame:
             fields[raw_name(field)] = join_date_and_time([cells for cells, _ in parts])
         else:
             fields[raw_name(field)] = pl.concat_str(
-                (as_name(*part) for part in parts), separator=ID_JOINER
+                (as_name(*part) for part in parts), separator=ID_SEPARATOR
             )
     return without_blank_rows(table.rows).select(PLACE, **fields)
 
 
 def _read_fields(
-    fields: dict[str, Cells], table: Table, settings: Settings
+    fields: dict[str, Cells], table: SourceTable, settings: Settings
 ) -> Iterator[tuple[str, Reading]]:
     times = TimeReader(settings)
     for field, cells in fields.items():
         number = field in ("amount", "incumbent")
-        if field.startswith(ATTRIBUTE):
-            kind = settings.attribute_kinds[field.removeprefix(ATTRIBUTE)]
+        if field.startswith(ATTRIBUTE_PREFIX):
+            kind = settings.attribute_kinds[field.removeprefix(ATTRIBUTE_PREFIX)]
             open_to_doubt = not kind and cells.column not in table.texts
             number = is_numeric(cells) if open_to_doubt else kind == "number"
         if field in TIME_FIELDS:
@@ -181,7 +187,7 @@ def _complete(rows: pl.LazyFrame, settings: Settings, has_ids: bool) -> pl.LazyF
     return rows.select(
         *REQUIRED_FIELDS,
         *OPTIONAL_FIELDS,
-        *(ATTRIBUTE + name for name in settings.attribute_kinds),
+        *(ATTRIBUTE_PREFIX + name for name in settings.attribute_kinds),
         "fraud",
         label_time(identity, settings.label_delay_range).alias("label_timestamp"),
         *({"incumbent"} & set(present)),

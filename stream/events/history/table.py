@@ -15,7 +15,7 @@ PLACES_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class Table:
+class SourceTable:
     rows: pl.LazyFrame
     columns: list[tuple[str, pl.Expr]]  # A list, since a header may repeat a name.
     format: str

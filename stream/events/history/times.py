@@ -7,7 +7,7 @@ import polars as pl
 
 from stream.errors import InputError
 from stream.events.history.cells import Cells, Reading
-from stream.events.history.layouts import (
+from stream.events.history.time_formats import (
     INSTANT,
     ORDERS,
     PLAUSIBLE,

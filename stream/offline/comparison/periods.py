@@ -24,7 +24,6 @@ from stream.scoring.outputs import Outputs
 from stream.scoring.scorer import comparable
 from stream.settings import Settings
 
-_CHUNK_ROWS = 50_000
 _JUDGED = np.dtype([("client", "u8"), ("value", "f8"), ("unit", "f4"), ("fraud", "?")])
 
 
@@ -122,7 +121,7 @@ def replay_periods(
     with TemporaryDirectory(dir=folder) as archive:
         replay = Replay(Path(archive), settings)
         with closing(replay.learner):
-            for chunk in history.chunks(_CHUNK_ROWS):
+            for chunk in history.chunks():
                 begun = np.searchsorted(starts, seconds(chunk["timestamp"]), "right")
                 for count in np.unique(begun):
                     for start in starts[len(periods) : count]:

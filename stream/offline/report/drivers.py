@@ -26,7 +26,7 @@ class Importance(NamedTuple):
 def importances(backtest: Backtest) -> list[Importance]:
     """For the last model, on an even sample of late rows and another of late frauds."""
     learner = backtest.replay.learner
-    archive, model = learner.archive, learner.decisions.model
+    archive, model = learner.archive, learner.active_model.model
     first = max(archive.manifest[0].start, archive.end - _LATE_ROWS)
     frauds = _numbered(backtest, first).filter("fraud").select("number").collect().to_series()
     means = []

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from stream.events.history.columns import ATTRIBUTE
 from stream.offline.backtest import Backtest
 from stream.offline.evaluation import Evaluation
 from stream.offline.outcomes import KNOWN
-from stream.settings import OPTIONAL_FIELDS
+from stream.settings import ATTRIBUTE_PREFIX, OPTIONAL_FIELDS
 
 _VALUES_SHOWN = 7
 _SAMPLE = 50_000
@@ -37,7 +36,7 @@ def fraud_rates(result: Evaluation, backtest: Backtest) -> Iterator[tuple[str, l
 
 
 def _groupings(result: Evaluation, known: pl.LazyFrame) -> Iterator[tuple[str, Grouping]]:
-    attributes = [ATTRIBUTE + name for name in result.settings.attribute_kinds]
+    attributes = [ATTRIBUTE_PREFIX + name for name in result.settings.attribute_kinds]
     columns = [field for field in OPTIONAL_FIELDS if field in result.history.used] + attributes
     spaced = pl.col("number") % (result.scored // _SAMPLE + 1) == 0
     sampled = known.with_row_index("number").filter(spaced).select("value", "unit", *columns)
@@ -56,7 +55,7 @@ def _groupings(result: Evaluation, known: pl.LazyFrame) -> Iterator[tuple[str, G
     for column in columns:
         cells, values = pl.col(column), sample[column]
         grouping = _bands(cells, values) if values.dtype.is_numeric() else _top(known, values)
-        yield column.removeprefix(ATTRIBUTE), grouping
+        yield column.removeprefix(ATTRIBUTE_PREFIX), grouping
 
 
 def _bands(cells: pl.Expr, sample: pl.Series) -> Grouping:

@@ -1,0 +1,1 @@
+"""Running things on this machine: the local broker, child processes, the demo."""

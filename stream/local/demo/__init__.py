@@ -1,0 +1,1 @@
+"""Simulated traffic through a pipeline of its own, shown in the terminal."""

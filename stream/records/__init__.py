@@ -1,0 +1,1 @@
+"""What we store: the envelope, migrations, the schema, log records, batches, the keyed table."""

@@ -1,0 +1,44 @@
+"""The records of the models topic: what a deployment is, and which model decides."""
+
+import msgspec
+
+from stream.records.envelope import Record
+from stream.records.risk import Stamp
+
+
+class Verdict(msgspec.Struct):
+    """How a challenger fared against the champion on later data that neither had seen."""
+
+    model: str
+    promoted: bool
+    reason: str
+    champion: str
+    as_of: float
+    figures: dict[str, float]
+
+
+class Refit(Record):
+    stamp: Stamp
+    verdict: Verdict
+    model: bytes | None  # Packed, if it was promoted.
+
+
+class Pin(Record):
+    stamp: int
+    model: bytes | None  # None removes the pin.
+
+
+class Claim(Record):
+    """A learner taking over. The record's offset becomes its epoch."""
+
+
+class Deployment(Record):
+    """What is fixed when the topics are created."""
+
+    created: float
+    shards: int
+    start: float
+    attributes: tuple[str, ...]  # For a worker that is given none, lest its model go blind.
+
+
+ModelRecord = Refit | Pin | Claim | Deployment

@@ -1,0 +1,146 @@
+"""A worker's HTTP routes."""
+
+import errno
+import hmac
+import ipaddress
+from collections.abc import Sequence
+from pathlib import Path
+
+import aiohttp
+import msgspec
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, PROCESS_COLLECTOR, generate_latest
+from prometheus_client.metrics_core import Metric
+from prometheus_client.parser import text_string_to_metric_families
+
+from stream.errors import InputError
+from stream.events.values import Refusal, read_id
+from stream.records.log import ScoringConfig
+from stream.records.text import keys_of
+from stream.records.transactions import shard_of
+from stream.runtime import metrics
+from stream.runtime.kafka.connection import read_secret
+from stream.runtime.stages.scorer import ScorerStage
+from stream.runtime.stages.stage import Stage
+from stream.scoring.client_view import view_client
+from stream.scoring.features import names_with
+from stream.settings import Settings
+
+
+class Routes:
+    """`stages` is empty until the worker has started them. `companion` is the socket of a learner
+    that runs as this worker's child, and is shown as part of it."""
+
+    def __init__(self, settings: Settings, stages: Sequence[Stage], companion: Path | None) -> None:
+        self._settings, self._stages, self._companion = settings, stages, companion
+        self._token = settings.http_token_file and read_secret(settings.http_token_file)
+
+    async def serve(self, socket: Path | None) -> None:
+        """On `socket` if this worker is a companion, and otherwise on the HTTP port."""
+        app, host, port = web.Application(), self._settings.http_host, self._settings.http_port
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/healthz", self._health)
+        app.router.add_get("/readyz", self._readiness)
+        app.router.add_get("/clients/{id:.+}", self._client)
+        self._runner = runner = web.AppRunner(app, access_log=None)  # A path can hold an id.
+        await runner.setup()
+        try:
+            await (
+                web.UnixSite(runner, socket) if socket else web.TCPSite(runner, host, port)
+            ).start()
+        except OSError as error:
+            cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
+            raise InputError(f"cannot listen on {host}:{port}: {cause}; set --http-port") from None
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        for stage in self._stages:
+            metrics.READY.labels(stage.name).set(stage.ready)
+            for topic, lag in stage.lags().items():
+                metrics.LAG.labels(stage.name, topic).set(lag)
+            if isinstance(
+                stage, ScorerStage
+            ):  # rate() misses the count that a series is born with.
+                for reason in names_with(tuple(self._settings.attribute_kinds)):
+                    metrics.ALERTS.labels(stage.name, reason)
+        families = {f.name: f for f in (*metrics.REGISTRY.collect(), *PROCESS_COLLECTOR.collect())}
+        for family in text_string_to_metric_families(await self._ask_companion("/metrics") or ""):
+            if family.name.startswith(metrics.PREFIX):
+                families[family.name].samples += family.samples
+        body = generate_latest(_Collected(list(families.values())))
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _health(self, _: web.Request) -> web.Response:
+        stalled = [stage.name for stage in self._stages if not stage.healthy]
+        if await self._ask_companion("/healthz", unreachable="starting") is None:
+            stalled.append("learner")
+        return _verdict("stalled", stalled)
+
+    async def _readiness(self, _: web.Request) -> web.Response:
+        waiting = (
+            [stage.name for stage in self._stages if not stage.ready] if self._stages else ["all"]
+        )
+        if await self._ask_companion("/readyz") is None:
+            waiting.append("learner")
+        return _verdict("not ready", waiting)
+
+    async def _client(self, request: web.Request) -> web.Response:
+        if self._token:
+            given = request.headers.get("Authorization", "").encode(errors="replace")
+            if not hmac.compare_digest(given, f"Bearer {self._token}".encode()):
+                return _error(401, "send the token as `Authorization: Bearer TOKEN`")
+        # The Host header is checked too, since a web page can point its own name at loopback.
+        elif not (_is_loopback(self._settings.http_host) and _is_loopback(request.url.host or "")):
+            return _error(403, "off loopback, this route needs http_token_file to be set")
+        try:
+            client_id = read_id(request.match_info["id"])
+        except Refusal as refusal:
+            return _error(400, f"client id: {refusal.detail}")
+        number = int(shard_of(keys_of([client_id]), self._settings.shards)[0])
+        shards = next(
+            (stage.shards for stage in self._stages if isinstance(stage, ScorerStage)), {}
+        )
+        if number not in shards:
+            return _error(421, f"this client is in shard {number}, which this worker does not hold")
+        if not (
+            view := view_client(shards[number].scorer, client_id, ScoringConfig.of(self._settings))
+        ):
+            return _error(404, "no such client has been seen")
+        return web.Response(body=msgspec.json.encode(view), content_type="application/json")
+
+    async def _ask_companion(self, path: str, unreachable: str | None = None) -> str | None:
+        """Its answer, or None unless all is well. With no companion, all is well."""
+        if not self._companion:
+            return ""
+        connector, timeout = aiohttp.UnixConnector(str(self._companion)), aiohttp.ClientTimeout(4)
+        try:
+            async with (
+                aiohttp.ClientSession(connector=connector, timeout=timeout) as session,
+                session.get(f"http://localhost{path}") as response,
+            ):
+                return await response.text() if response.ok else None
+        except (aiohttp.ClientError, TimeoutError):
+            return unreachable
+
+
+class _Collected(list[Metric]):
+    def collect(self) -> list[Metric]:
+        return self
+
+
+def _verdict(problem: str, stages: list[str]) -> web.Response:
+    return (
+        web.Response(status=503, text=f"{problem}: {', '.join(stages)}\n")
+        if stages
+        else web.Response(text="ok\n")
+    )
+
+
+def _error(status: int, message: str) -> web.Response:
+    return web.json_response({"error": message}, status=status)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,1 @@
+"""Talking to Kafka: connections, topics and acknowledged writes."""

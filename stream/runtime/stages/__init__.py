@@ -1,0 +1,1 @@
+"""IntakeStage, scorer and learner as Faust agents."""

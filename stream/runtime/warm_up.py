@@ -1,0 +1,27 @@
+"""Compile or load the hot path's kernels before the first real transaction waits for them."""
+
+import numpy as np
+
+from stream.events.decoding import TransactionDecoder
+from stream.models.inputs import Inputs
+from stream.models.trees import Trees
+from stream.records.log import Arrivals, ScoringConfig
+from stream.runtime.stages.interleaving import Interleaver
+from stream.scoring.scorer import Scorer
+from stream.settings import Settings
+
+_MESSAGE = b'{"transaction_id": "t", "client_id": "c", "timestamp": 1e9, "amount": 1}'
+
+
+def warm_up_scorer() -> None:
+    settings = Settings(alert_threshold=0.0, alerts_per_day=1_000)
+    batch, _ = TransactionDecoder(settings).decode([_MESSAGE], np.array([1e9]))
+    merge = Interleaver()
+    merge.add(batch)
+    merge.release()
+    outputs = Scorer().score(Arrivals(ScoringConfig.of(settings), batch))
+    outputs.alerts(outputs.scores())
+    stump = {"tree_info": [{"tree_structure": {"leaf_value": 0.0}}]}
+    trees = Trees.from_lightgbm(stump, Inputs.of([], []), 0.0)
+    trees.margins(outputs.scored.names, outputs.scored.features)
+    trees.contributions(outputs.scored.names, outputs.scored.features)
