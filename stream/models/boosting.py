@@ -7,7 +7,7 @@ import lightgbm
 import numpy as np
 
 from stream.models.inputs import Inputs
-from stream.models.late_labels import Evidence, expit
+from stream.models.late_labels import Evidence
 from stream.models.trees import MAX_DEPTH, Trees
 from stream.settings import Settings
 
@@ -60,7 +60,7 @@ class Booster:
         check = self._evidence[check_rows]
 
         def loss(margin: np.ndarray, _: Any) -> tuple[str, float, bool]:
-            return "loss", check.losses(expit(margin + self._base)).sum(), False
+            return "loss", check.total_loss(margin + self._base), False
 
         enough = 2e-4 * loss(np.zeros(check_rows.size), None)[1]
         stop = lightgbm.early_stopping(_PATIENCE, min_delta=enough, verbose=False)

@@ -8,6 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stream.models.logistic import expit, logit
+
+_MAX_MARGIN = 30  # Log odds. Within this limit, a probability never rounds to 0 or 1.
+
 
 @dataclass(frozen=True)
 class Delay:
@@ -65,19 +69,19 @@ class Evidence:
         shown = np.clip(probability * self.maturity, 1e-12, 1 - 1e-12)
         return -self.weight * np.log(np.where(self.fraud, shown, 1 - shown))
 
+    def total_loss(self, margin: np.ndarray) -> float:
+        """The sum of `losses` at these log odds."""
+        return self.losses(_probability(margin)).sum()
+
     def derivatives(self, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The loss's gradient in the log odds, and its Fisher information."""
-        p = expit(margin)
+        p = _probability(margin)
         scale = self.weight * (1 - p) / (1 - p * self.maturity)
         return scale * (p * self.maturity - self.fraud), scale * p * (1 - p) * self.maturity
 
 
-def expit(margin: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-np.clip(margin, -30, 30)))
-
-
-def logit(probability: np.ndarray | float) -> np.ndarray:
-    return np.log(probability / (1 - probability))
+def _probability(margin: np.ndarray) -> np.ndarray:
+    return expit(np.clip(margin, -_MAX_MARGIN, _MAX_MARGIN))
 
 
 def calibrate(margins: np.ndarray, evidence: Evidence, usual: np.ndarray) -> list[float]:

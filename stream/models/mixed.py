@@ -17,6 +17,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from stream.models.logistic import expit
+
 Floats = NDArray[np.float64]
 Codes = NDArray[np.integer]
 
@@ -208,7 +210,7 @@ def _modes(
             residual = curvature = 0.0
             for at in range(bounds[group], bounds[group + 1]):
                 row = order[at]
-                p[row] = 1 / (1 + math.exp(-logits[row] - b))
+                p[row] = expit(logits[row] + b)
                 residual += weights[row] * (y[row] - p[row])
                 curvature += weights[row] * p[row] * (1 - p[row])
             step = (variance * residual - b) / (1 + variance * curvature)

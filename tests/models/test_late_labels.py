@@ -4,7 +4,8 @@ import pytest
 from stream.models.adaptive import Adaptive
 from stream.models.boosting import Booster
 from stream.models.inputs import Inputs
-from stream.models.late_labels import Delay, Evidence, calibrate, expit
+from stream.models.late_labels import Delay, Evidence, calibrate
+from stream.models.logistic import expit
 from stream.settings import Settings
 
 

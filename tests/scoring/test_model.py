@@ -7,8 +7,8 @@ from sklearn.metrics import average_precision_score
 
 from stream.learning.sample import Sampler
 from stream.learning.training import train
-from stream.models.late_labels import logit
 from stream.models.linear import client_intercept
+from stream.models.logistic import logit
 from stream.offline.simulator import Scenario, simulate
 from stream.records.envelope import pack, unpack
 from stream.scoring.model import PRIOR, Model
