@@ -1,4 +1,4 @@
-"""One field's cells, and what a reading of them consists of."""
+"""One field's cells as the source has them, and the result of parsing them."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,72 +6,78 @@ from typing import Any
 import polars as pl
 
 from stream.errors import InputError
-from stream.events.history.table import PLACE, PLACES_SHOWN, refusal
+from stream.events.history.table import BAD_ROWS_SHOWN, ROW_NUMBER, bad_rows_error
 
-# What databases and data frames write for no value. NA is absent because it is also Namibia.
-NO_TEXT = ["", "NULL", "null", "\\N", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>"]
-NO_VALUE = ["NA", "None", "none", "NaT", "-", "?"]
+# What databases and data frames write for a missing value.
+NULL_WORDS = ["", "NULL", "null", "\\N", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>"]
+# These mean a missing number, time or label, but may be a real id or category: NA is Namibia.
+AMBIGUOUS_NULL_WORDS = ["NA", "None", "none", "NaT", "-", "?"]
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedField:
     value: pl.Expr
-    # What is wrong, in words that follow the cell's text, and the rows where it is.
-    faults: dict[str, pl.Expr] = field(default_factory=dict)
-    note: str | None = None
+    # Each possible problem, worded to follow the cell's text, and the rows that have it.
+    problems: dict[str, pl.Expr] = field(default_factory=dict)
+    note: str | None = None  # Tells the user how the field was interpreted.
 
 
 @dataclass(frozen=True)
 class Cells:
     rows: pl.LazyFrame
     field: str
-    column: str  # As the source calls it.
-    unit: str
+    column: str  # The field's name in the source.
+    row_noun: str
 
     @property
     def raw(self) -> pl.Expr:
-        return pl.col(raw_name(self.field))
+        return pl.col(raw_column(self.field))
 
     @property
-    def parsed(self) -> pl.Expr:
-        """The reading's value, for use in its faults."""
-        return pl.col(self.field)
-
-    @property
-    def unread(self) -> pl.Expr:
-        return self.text.is_not_null() & self.parsed.is_null()
-
-    @property
-    def kind(self) -> pl.DataType:
-        return self.rows.collect_schema()[raw_name(self.field)]
+    def dtype(self) -> pl.DataType:
+        return self.rows.collect_schema()[raw_column(self.field)]
 
     @property
     def text(self) -> pl.Expr:
-        """The cells of a field that is never a name, where more words can mean no value."""
+        """The cells as text, with the ambiguous null words as null. Not for ids or categories."""
         text = self.raw.cast(pl.String)
-        return pl.when(~text.is_in(NO_VALUE)).then(text)
+        return pl.when(~text.is_in(AMBIGUOUS_NULL_WORDS)).then(text)
 
-    def measure(self, *measures: pl.Expr) -> tuple[Any, ...]:
-        named = (measure.alias(str(index)) for index, measure in enumerate(measures))
+    @property
+    def parsed(self) -> pl.Expr:
+        """The parsed value. Only the expressions in `ParsedField.problems` can refer to it."""
+        return pl.col(self.field)
+
+    @property
+    def failed_to_parse(self) -> pl.Expr:
+        return self.text.is_not_null() & self.parsed.is_null()
+
+    def aggregate(self, expression: pl.Expr) -> Any:
+        return self.aggregate_many(expression)[0]
+
+    def aggregate_many(self, *expressions: pl.Expr) -> tuple[Any, ...]:
+        """One value for each expression, from a single pass over the rows."""
+        named = (expression.alias(str(index)) for index, expression in enumerate(expressions))
         return self.rows.select(named).collect().row(0)
 
-    def refusal(self, where: pl.Expr, problem: str) -> InputError:
-        found = self.rows.filter(where).select(PLACE, self.raw.cast(pl.String))
-        places, values = found.head(PLACES_SHOWN).collect()
-        total = found.select(pl.len()).collect().item()
-        shown = "" if values[0] is None else f" {values[0][:60]!r}"
-        return refusal(self.unit, places.to_list(), total, f"{self.column}{shown} {problem}")
+    def error(self, is_bad: pl.Expr, problem: str) -> InputError:
+        """An error that quotes the first bad cell, and says where the others are."""
+        bad_rows = self.rows.filter(is_bad).select(ROW_NUMBER, self.raw.cast(pl.String))
+        numbers, values = bad_rows.head(BAD_ROWS_SHOWN).collect().get_columns()
+        total = bad_rows.select(pl.len()).collect().item()
+        subject = self.column if values[0] is None else f"{self.column} {values[0][:60]!r}"
+        return bad_rows_error(self.row_noun, numbers.to_list(), total, f"{subject} {problem}")
 
 
-def raw_name(field: str) -> str:
+def raw_column(field: str) -> str:
     return f"#raw {field}"
 
 
-def trimmed(cells: pl.Expr, kind: pl.DataType) -> pl.Expr:
-    """Numbers and times as they are, all else as text, and null for every kind of blank."""
-    if kind.is_float():
+def clean_cells(cells: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Keep numbers and times, turn all else into trimmed text, and make every blank null."""
+    if dtype.is_float():
         return cells.fill_nan(None)
-    if kind.is_numeric() or kind in (pl.Datetime, pl.Date):
+    if dtype.is_numeric() or dtype in (pl.Datetime, pl.Date):
         return cells
     text = cells.cast(pl.String).str.strip_chars()
-    return pl.when(~text.is_in(NO_TEXT)).then(text)
+    return pl.when(~text.is_in(NULL_WORDS)).then(text)

@@ -5,7 +5,7 @@ import gzip
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from statistics import mode
 from typing import TextIO
@@ -14,20 +14,20 @@ import polars as pl
 
 from stream.errors import InputError
 from stream.events.history.table import (
+    BAD_ROWS_SHOWN,
     HEADER_SEARCH_ROWS,
-    PLACE,
-    PLACES_SHOWN,
+    ROW_NUMBER,
     SourceTable,
+    bad_rows_error,
+    cache_on_disk,
+    columns_from_header,
     header_score,
-    named_cells,
-    refusal,
-    spill,
 )
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 SAMPLE_LINES = 2_000
 BATCH_CELLS = 500_000
-WIDEST_PATTERN = 1_000  # Columns, past which a row's regular expression is too large.
+MAX_PATTERN_COLUMNS = 1_000  # With more, the regular expression for a row is too large.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Dialect:
     quote: str
     header: list[str]
     header_line: int
-    width: int  # Above the header's length where every row ends with a separator.
+    width: int  # Cells in a row. It exceeds the header's length if rows end with a separator.
 
     @property
     def schema(self) -> dict[str, type[pl.String]]:
@@ -51,8 +51,9 @@ def open_text(path: Path) -> TextIO:
 def scan_delimited(path: Path, wanted: Collection[str], folder: Path) -> SourceTable:
     with open_text(path) as file:
         sample = list(islice(file, SAMPLE_LINES))
-    dialect = _dialect(sample, wanted)
-    if not any(line.endswith("\r") for line in sample) and _is_regular(path, dialect):
+    dialect = _detect_dialect(sample, wanted)
+    ends_lines_with_cr = any(line.endswith("\r") for line in sample)
+    if not ends_lines_with_cr and _has_one_row_per_line(path, dialect):
         rows = pl.scan_csv(
             path,
             has_header=False,
@@ -62,52 +63,65 @@ def scan_delimited(path: Path, wanted: Collection[str], folder: Path) -> SourceT
             schema=dialect.schema,
             missing_columns="insert",  # For an empty first line.
             glob=False,
-        ).with_row_index(PLACE, dialect.header_line + 1)
+        ).with_row_index(ROW_NUMBER, dialect.header_line + 1)
     else:
-        rows = spill((batch.lazy() for batch in _split(path, dialect)), folder)
+        batches = _parse_with_csv_module(path, dialect)
+        rows = cache_on_disk((batch.lazy() for batch in batches), folder)
     format = f"text separated by {SEPARATORS[dialect.separator]}"
-    return SourceTable(rows, named_cells(dialect.header), format, "line")
+    return SourceTable(rows, columns_from_header(dialect.header), format, row_noun="line")
 
 
-def _dialect(lines: list[str], wanted: Collection[str]) -> Dialect:
+def _detect_dialect(lines: list[str], wanted: Collection[str]) -> Dialect:
     if not "".join(lines).strip():
         raise InputError("the file is empty")
-    candidates = (
-        (_cells(line, separator), separator, number)
-        for number, line in enumerate(lines[:HEADER_SEARCH_ROWS], 1)
-        for separator in SEPARATORS
-    )
-    cells, separator, number = max(candidates, key=lambda found: header_score(found[0], wanted))
-    header = [cell.strip().strip("'") for cell in cells]
+
+    def score(candidate: tuple[int, str]) -> int:
+        index, separator = candidate
+        return header_score(_split_line(lines[index], separator), wanted)
+
+    top_lines = range(min(len(lines), HEADER_SEARCH_ROWS))
+    header_index, separator = max(product(top_lines, SEPARATORS), key=score)
+    header = [cell.strip().strip("'") for cell in _split_line(lines[header_index], separator)]
     while header and not header[-1]:
         header.pop()
 
-    body, edge = lines[number:], re.escape(separator)
-    quoted = re.findall(
-        rf"""(?m)(?:^|{edge}) *(["'])(?:(?!\1).)*\1(?={edge}|\r?$)""", "".join(body)
-    )
-    quote = max("\"'", key=quoted.count)
-    rows = (_cells(line, separator, quote) for line in body)
-    widths = [len(row) for row in rows if _fits(row, len(header))]
-    return Dialect(separator, quote, header, number, mode(widths or [len(header)]))
+    body = lines[header_index + 1 :]
+    quote = _detect_quote("".join(body), separator)
+    rows = (_split_line(line, separator, quote) for line in body)
+    widths = [len(row) for row in rows if _fits_header(row, len(header))]
+    width = mode(widths) if widths else len(header)
+    return Dialect(separator, quote, header, header_line=header_index + 1, width=width)
 
 
-def _cells(line: str, separator: str, quote: str = '"') -> list[str]:
+def _detect_quote(text: str, separator: str) -> str:
+    """The quote character that encloses more whole cells. A tie goes to the double quote."""
+    escaped = re.escape(separator)
+    quoted_cell = rf"""(?m)(?:^|{escaped}) *(["'])(?:(?!\1).)*\1(?={escaped}|\r?$)"""
+    quotes = re.findall(quoted_cell, text)
+    return "'" if quotes.count("'") > quotes.count('"') else '"'
+
+
+def _split_line(line: str, separator: str, quote: str = '"') -> list[str]:
     return next(csv.reader([line], delimiter=separator, quotechar=quote, skipinitialspace=True))
 
 
-def _fits(row: list[str], columns: int) -> bool:
+def _fits_header(row: list[str], columns: int) -> bool:
+    """Whether the row has a cell for each column, and only blanks beyond them."""
     return len(row) >= columns and not "".join(row[columns:]).strip()
 
 
-def _is_regular(path: Path, dialect: Dialect) -> bool:
-    """Whether each line is empty or one whole row. Polars pads a short row without a word."""
-    edge, quote = f"\\x{ord(dialect.separator):02x}", dialect.quote
-    cell = f"(?: *(?:[^{edge}{quote} ][^{edge}{quote}]*)?|(?:{quote}[^{quote}]*{quote})+)"
+def _has_one_row_per_line(path: Path, dialect: Dialect) -> bool:
+    """Whether each line is empty or one whole row. Polars would silently pad a short row."""
     columns = len(dialect.header)
-    if not 1 < columns <= WIDEST_PATTERN:
+    if not 1 < columns <= MAX_PATTERN_COLUMNS:
         return False
-    row = f"^(?:{cell}{edge}){{{columns - 1}}}{cell}{edge * (dialect.width - columns)}$|^$"
+    separator = f"\\x{ord(dialect.separator):02x}"
+    quote = dialect.quote
+    unquoted_cell = f" *(?:[^{separator}{quote} ][^{separator}{quote}]*)?"
+    quoted_cell = f"(?:{quote}[^{quote}]*{quote})+"
+    cell = f"(?:{unquoted_cell}|{quoted_cell})"
+    trailing_separators = separator * (dialect.width - columns)
+    row = f"^(?:{cell}{separator}){{{columns - 1}}}{cell}{trailing_separators}$|^$"
     lines = pl.scan_lines(path, glob=False).slice(dialect.header_line)
     try:
         return bool(lines.select(pl.col("line").str.contains(row).all()).collect().item())
@@ -115,12 +129,14 @@ def _is_regular(path: Path, dialect: Dialect) -> bool:
         return False
 
 
-def _split(path: Path, dialect: Dialect) -> Iterator[pl.DataFrame]:
-    """The slow way, which follows line breaks in quotes and knows the line of every row."""
-    schema = dialect.schema | {PLACE: pl.Int64}
+def _parse_with_csv_module(path: Path, dialect: Dialect) -> Iterator[pl.DataFrame]:
+    """Slower than Polars, but it knows each row's line even after line breaks in quotes."""
+    schema = dialect.schema | {ROW_NUMBER: pl.Int64}
     batch: list[list[str | int]] = []
-    shifted: list[int] = []
-    total, problem, line = 0, "", dialect.header_line + 1
+    bad_lines: list[int] = []  # Only the first few.
+    bad_total = 0
+    problem = ""
+    line = dialect.header_line + 1
     with open_text(path) as file:
         rows = csv.reader(
             islice(file, dialect.header_line, None),
@@ -131,11 +147,12 @@ def _split(path: Path, dialect: Dialect) -> Iterator[pl.DataFrame]:
         )
         try:
             for row in rows:
-                if len(row) == dialect.width and _fits(row, len(dialect.header)):
+                if len(row) == dialect.width and _fits_header(row, len(dialect.header)):
                     batch.append([*row, line])
                 elif "".join(row).strip():
-                    total += 1
-                    shifted = [*shifted, line][:PLACES_SHOWN]
+                    bad_total += 1
+                    if len(bad_lines) < BAD_ROWS_SHOWN:
+                        bad_lines.append(line)
                     problem = problem or f"expected {len(dialect.header)} values, got {len(row)}"
                 line = dialect.header_line + rows.line_num + 1
                 if len(batch) * dialect.width >= BATCH_CELLS:
@@ -146,7 +163,7 @@ def _split(path: Path, dialect: Dialect) -> Iterator[pl.DataFrame]:
                 f"line {line}: a quote is out of place ({error}); "
                 "close it, and double any quote inside a quoted value"
             ) from None
-    if shifted:
+    if bad_lines:
         advice = f"mend or remove the row, and quote values that hold {dialect.separator!r}"
-        raise refusal("line", shifted, total, f"{problem}; {advice}")
+        raise bad_rows_error("line", bad_lines, bad_total, f"{problem}; {advice}")
     yield pl.DataFrame(batch, schema, orient="row")

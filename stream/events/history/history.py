@@ -1,4 +1,4 @@
-"""A history that has been read, and the account of how."""
+"""A history that has been read, and a description of how it was read."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from datetime import datetime
 import polars as pl
 
 from stream.display import printable
-from stream.events.history.columns import map_flag
+from stream.events.history.mapping import suggest_map_flag
 from stream.events.history.ordering import count_distinct
 from stream.settings import ATTRIBUTE_PREFIX, DAY, Settings
 
@@ -22,13 +22,13 @@ class History:
     rows: int
     clients: int
     frauds: int
-    unknown: int
+    unknown: int  # Transactions whose outcome is not known.
     start: datetime
     end: datetime
     settings: Settings
-    origin: str
-    used: dict[str, str]  # Each field's column.
-    ignored: list[str]
+    origin: str  # The source's name and format, in words.
+    used: dict[str, str]  # The source's column for each field that it has.
+    ignored: list[str]  # The source's other columns.
     notes: list[str]
 
     @property
@@ -40,20 +40,23 @@ class History:
             yield self.frame.slice(first, rows).collect().rechunk()
 
     def describe(self) -> list[str]:
-        """How the file was read, and what its gaps cost. The lines are plain text, not markup."""
-        used = (f if f == column else f"{f} from {column}" for f, column in self.used.items())
+        """How the file was read, with warnings of what it lacks. Plain text, not markup."""
+        used = [
+            field if field == column else f"{field} from {column}"
+            for field, column in self.used.items()
+        ]
         lines = [
             f"Read {self.origin}.",
             f"Columns used: {', '.join(used)}.",
             f"Columns ignored: {', '.join(self.ignored) or 'none'}.",
             f"Transactions: {self.rows:,}, from {self.start:%Y-%m-%d %H:%M} to "
             f"{self.end:%Y-%m-%d %H:%M} UTC ({self._days:,.1f} days). Clients: {self.clients:,}.",
-            *self._labels(),
-            *self._attributes(),
+            *self._describe_labels(),
+            *self._describe_attributes(),
             *self.notes,
-            *self._hours(),
-            *self._ids(),
-            *self._currencies(),
+            *self._warn_of_whole_days(),
+            *self._warn_of_ids(),
+            *self._warn_of_currencies(),
         ]
         return list(map(printable, lines))
 
@@ -61,46 +64,47 @@ class History:
     def _days(self) -> float:
         return (self.end - self.start).total_seconds() / DAY
 
-    def _labels(self) -> Iterator[str]:
+    def _describe_labels(self) -> Iterator[str]:
         if not self.labelled:
             yield (
                 "No fraud column: nothing can be learned or measured, and scores come from the "
-                f"prior alone. Name one with {map_flag('fraud', self.ignored)}."
+                f"prior alone. Name one with {suggest_map_flag('fraud', self.ignored)}."
             )
             return
-        share = self.frauds / self.rows
-        yield f"Frauds: {self.frauds:,} ({share:.2%}). Unknown outcomes: {self.unknown:,}."
+        fraud_rate = self.frauds / self.rows
+        yield f"Frauds: {self.frauds:,} ({fraud_rate:.2%}). Unknown outcomes: {self.unknown:,}."
         if not self.frauds:
             yield "With no fraud, no model can be trained. Check the column, and --fraud-value."
             return
         if self.frauds + self.unknown == self.rows:
             yield "No row is marked genuine, and blank means unknown. Write 0 in the genuine rows."
-        dated, delay = "label_timestamp" in self.used, self.settings.label_delay
-        yield (
-            f"Labels arrive at {self.used['label_timestamp']}, or {delay} late where that is blank."
-            if dated
-            else f"Labels arrive {delay} late (--label-delay)."
+        yield from self._describe_label_times()
+
+    def _describe_label_times(self) -> Iterator[str]:
+        delay = self.settings.label_delay
+        has_label_times = "label_timestamp" in self.used
+        if has_label_times:
+            column = self.used["label_timestamp"]
+            yield f"Labels arrive at {column}, or {delay} late where that is blank."
+        else:
+            yield f"Labels arrive {delay} late (--label-delay)."
+        label_time = pl.col("label_timestamp")
+        counts = self.frame.select(
+            arrived=(label_time <= self.end).sum(), early=(label_time < pl.col("timestamp")).sum()
         )
-        label = pl.col("label_timestamp")
-        arrived, early = (
-            self.frame.select(
-                arrived=(label <= self.end).sum(), early=(label < pl.col("timestamp")).sum()
-            )
-            .collect()
-            .row(0)
-        )
+        arrived, early = counts.collect().row(0)
         if early:
             yield f"Labels dated before their transaction: {early:,}. They flatter the results."
-        if arrived < self.frauds / 2 or (
-            not dated and self._days * DAY < sum(self.settings.label_delay_range)
-        ):
+        twice_mean_delay = sum(self.settings.label_delay_range)
+        is_short_for_delay = not has_label_times and self._days * DAY < twice_mean_delay
+        if arrived < self.frauds / 2 or is_short_for_delay:
             yield (
                 f"The file is short for its label delay: {arrived:,} of {self.frauds:,} frauds are "
                 "known before it ends, so most scores come from the prior alone. "
                 "Export a longer span, or shorten --label-delay."
             )
 
-    def _attributes(self) -> Iterator[str]:
+    def _describe_attributes(self) -> Iterator[str]:
         schema = self.frame.collect_schema()
         kinds = []
         for name in self.settings.attribute_kinds:
@@ -109,7 +113,7 @@ class History:
         if kinds:
             yield f"Attributes: {', '.join(kinds)} (--attribute NAME:number or NAME:category)."
 
-    def _hours(self) -> Iterator[str]:
+    def _warn_of_whole_days(self) -> Iterator[str]:
         clock = pl.col("timestamp").dt.convert_time_zone(self.settings.timezone).dt.time()
         if self.rows > 1 and self.frame.select(clock.min() == clock.max()).collect().item():
             yield (
@@ -117,10 +121,10 @@ class History:
                 "If another column has the time of day, join it: --map timestamp=DATE+TIME."
             )
 
-    def _ids(self) -> Iterator[str]:
+    def _warn_of_ids(self) -> Iterator[str]:
         if "transaction_id" not in self.used:
             yield "No transaction_id column: the ids are row numbers, from 0."
-        elif repeats := self.rows - count_distinct(self.frame, "transaction_id", self.rows):
+        elif repeats := self._count_repeated_ids():
             yield (
                 f"Rows that repeat a transaction_id: {repeats:,}. They are kept, though scoring "
                 "may count them as duplicates. If they are not, use --map transaction_id=A+B."
@@ -128,16 +132,21 @@ class History:
         if "merchant_id" not in self.used:
             yield (
                 "No merchant column: frauds that cluster at a merchant or a terminal will mostly "
-                f"be missed. Name one with {map_flag('merchant_id', self.ignored)}."
+                f"be missed. Name one with {suggest_map_flag('merchant_id', self.ignored)}."
             )
 
-    def _currencies(self) -> Iterator[str]:
+    def _count_repeated_ids(self) -> int:
+        return self.rows - count_distinct(self.frame, "transaction_id", self.rows)
+
+    def _warn_of_currencies(self) -> Iterator[str]:
         if "currency" not in self.used:
             return
         codes = self.frame.select(pl.col("currency").str.to_uppercase().drop_nulls().unique())
-        found = set(codes.collect()["currency"])
+        in_file = set(codes.collect()["currency"])
         priced = {code.upper() for code in (*self.settings.rates, self.settings.currency or "")}
-        if (unpriced := sorted(found - priced)) and (len(found) > 1 or self.settings.currency):
+        unpriced = sorted(in_file - priced)
+        needs_rates = len(in_file) > 1 or self.settings.currency
+        if unpriced and needs_rates:
             yield (
                 f"Currencies without a rate: {', '.join(unpriced[:CURRENCIES_SHOWN])}. Their "
                 "amounts cannot be compared with others or added to them. "

@@ -2,109 +2,129 @@
 
 import polars as pl
 
-from stream.events.history.cells import Cells, Reading, raw_name
+from stream.events.history.cells import Cells, ParsedField, raw_column
 from stream.events.values import LARGEST_AMOUNT
 from stream.settings import ATTRIBUTE_PREFIX
 
-CURRENCY = r"[A-Z]{0,2}\p{Sc}|^[A-Z]{3}\s|\s[A-Z]{3}$"
-SPACERS = r"\s'’"
-DECIMALS_OR_THOUSANDS = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
-FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+CURRENCY_SIGN = r"[A-Z]{0,2}\p{Sc}|^[A-Z]{3}\s|\s[A-Z]{3}$"
+DECIMALS_OR_THOUSANDS = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"  # Such as 1.234
+BOOLEAN_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
 
 def is_numeric(cells: Cells) -> bool:
-    """Whether an attribute holds quantities. 007 and `ABC 12` are codes."""
-    if cells.kind.is_numeric():
+    """Whether an attribute holds quantities, and not codes such as 007 or `ABC 12`."""
+    if cells.dtype.is_numeric():
         return True
-    number = _bare(cells.text).str.contains(f"{_grammar('.')}|{_grammar(',')}")
-    code = cells.text.str.contains(r"^0[0-9]|[A-Z]{3}|^[0-9]{17}")
-    boolean = cells.text.str.contains("^(?i:true|false)$")
-    numeric, filled = cells.measure((number & ~code | boolean).all(), cells.text.count())
-    return bool(numeric and filled)
+    either_pattern = f"{_number_pattern('.')}|{_number_pattern(',')}"
+    is_number = _signed_digits(cells.text).str.contains(either_pattern)
+    is_code = cells.text.str.contains(r"^0[0-9]|[A-Z]{3}|^[0-9]{17}")
+    is_boolean = cells.text.str.contains("^(?i:true|false)$")
+    is_quantity = (is_number & ~is_code) | is_boolean
+    all_quantities, filled = cells.aggregate_many(is_quantity.all(), cells.text.count())
+    return bool(all_quantities and filled)
 
 
-def read_number(cells: Cells, decimal_mark: str | None, plain_numbers: bool) -> Reading:
-    """The column's own values settle its decimal mark, and `decimal_mark` where they cannot."""
-    problem, advice, note = "is not a number", "mend it", None
-    if cells.field.startswith(ATTRIBUTE_PREFIX):
-        advice += f", or use --attribute {cells.field.removeprefix(ATTRIBUTE_PREFIX)}:category"
-
-    if cells.kind.is_numeric() and cells.kind != pl.Float32:  # Widened, 0.1 is 0.10000000149.
+def parse_numbers(cells: Cells, decimal_mark: str | None, has_decimal_points: bool) -> ParsedField:
+    """The decimal mark is inferred from the column, and is `decimal_mark` where that is unclear."""
+    problem = "is not a number"
+    note = None
+    trust_points = has_decimal_points and decimal_mark != ","
+    if cells.dtype == pl.Float32:
+        value = cells.text.cast(pl.Float64)  # A direct cast would turn 0.1 into 0.10000000149.
+    elif cells.dtype.is_numeric():
         value = cells.raw.cast(pl.Float64)
-    elif cells.kind == pl.Float32 or _is_plain(cells, plain_numbers and decimal_mark != ","):
+    elif _can_cast(cells, trust_points):
         value = cells.text.cast(pl.Float64)
     else:
-        bare = _bare(cells.text)
-        mark = _find_mark(cells, bare, decimal_mark)
-        digits = bare.str.replace_all(f"[{_other(mark)}{SPACERS}]", "").str.replace(",", ".")
-        value = (
-            pl.when(bare.str.contains(_grammar(mark))).then(digits).cast(pl.Float64, strict=False)
-        )
+        mark = _infer_decimal_mark(cells, decimal_mark)
+        value = _parse_formatted(cells.text, mark)
         problem += f" with the decimal mark {mark!r}"
-        note = f"{cells.column} has decimal commas." if mark == "," else None
+        if mark == ",":
+            note = f"{cells.column} has decimal commas."
         if cells.field == "amount":
             _refuse_mixed_currencies(cells)
         else:
-            value = value.fill_null(
-                cells.text.str.to_lowercase().replace_strict(FLAGS, default=None)
-            )
+            booleans = cells.text.str.to_lowercase().replace_strict(BOOLEAN_WORDS, default=None)
+            value = value.fill_null(booleans)
 
-    faults = {f"is not finite; {advice}": ~cells.parsed.is_finite()}
-    if not cells.kind.is_numeric():
-        faults[f"{problem}; {advice}"] = cells.unread
+    advice = "mend it"
+    if cells.field.startswith(ATTRIBUTE_PREFIX):
+        advice += f", or use --attribute {cells.field.removeprefix(ATTRIBUTE_PREFIX)}:category"
+    problems = {f"is not finite; {advice}": ~cells.parsed.is_finite()}
+    if not cells.dtype.is_numeric():
+        problems[f"{problem}; {advice}"] = cells.failed_to_parse
     if cells.field == "amount":
-        faults[f"is beyond {LARGEST_AMOUNT:g}; {advice}"] = cells.parsed.abs() > LARGEST_AMOUNT
-    return Reading(value, faults, note)
+        problems[f"is beyond {LARGEST_AMOUNT:g}; {advice}"] = cells.parsed.abs() > LARGEST_AMOUNT
+    return ParsedField(value, problems, note)
 
 
-def _is_plain(cells: Cells, trust_points: bool) -> bool:
+def _can_cast(cells: Cells, trust_points: bool) -> bool:
     """Whether a plain cast reads every value, and cannot take thousands for decimals."""
     text = cells.text
-    unread, points, doubts = cells.measure(
+    failures, with_point, ambiguous = cells.aggregate_many(
         text.count() - text.cast(pl.Float64, strict=False).count(),
         text.str.contains(".", literal=True).sum(),
         text.str.contains(DECIMALS_OR_THOUSANDS).sum(),
     )
-    return not unread and (trust_points or not doubts or points > doubts)
+    if failures:
+        return False
+    # One value whose point is clearly decimal settles it for the ambiguous ones.
+    return trust_points or not ambiguous or with_point > ambiguous
 
 
-def _other(mark: str) -> str:
-    return "," if mark == "." else "."
+def _parse_formatted(text: pl.Expr, decimal_mark: str) -> pl.Expr:
+    """Null where the text is not a number with this decimal mark."""
+    digits = _signed_digits(text)
+    is_valid = digits.str.contains(_number_pattern(decimal_mark))
+    plain = digits.str.replace_all(_group_separator(decimal_mark), "").str.replace(",", ".")
+    return pl.when(is_valid).then(plain).cast(pl.Float64, strict=False)
 
 
-def _grammar(mark: str) -> str:
-    group = f"[{_other(mark)}{SPACERS}]"
-    thousands = f"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
-    lakhs = f"[1-9][0-9]?(?:{group}[0-9]{{2}})+{group}[0-9]{{3}}"
+def _group_separator(decimal_mark: str) -> str:
+    """A pattern for what may separate thousands: the other mark, a space or an apostrophe."""
+    other_mark = "," if decimal_mark == "." else "."
+    return rf"[{other_mark}\s'’]"
+
+
+def _number_pattern(decimal_mark: str) -> str:
+    separator = _group_separator(decimal_mark)
+    thousands = f"[1-9][0-9]{{0,2}}(?:{separator}[0-9]{{3}})+"
+    lakhs = f"[1-9][0-9]?(?:{separator}[0-9]{{2}})+{separator}[0-9]{{3}}"  # 1,23,456
     whole = f"[0-9]+|{thousands}|{lakhs}"
-    return f"^[+-]?(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?$"
+    mantissa = f"(?:{whole})(?:[{decimal_mark}][0-9]*)?|[{decimal_mark}][0-9]+"
+    exponent = "[eE][+-]?[0-9]+"
+    return f"^[+-]?(?:{mantissa})(?:{exponent})?$"
 
 
-def _bare(text: pl.Expr) -> pl.Expr:
-    """Without its currency, and with any way of writing a negative as a leading minus."""
-    signed = text.str.replace(rf"\s*(?:{CURRENCY})\s*", "")
-    return signed.str.replace(r"^\((.+)\)$|^(.+)-$|^[−–](.+)$", "-$1$2$3")
+def _signed_digits(text: pl.Expr) -> pl.Expr:
+    """Remove the currency, and rewrite the negatives (5), 5- and −5 as -5."""
+    without_currency = text.str.replace(rf"\s*(?:{CURRENCY_SIGN})\s*", "")
+    return without_currency.str.replace(r"^\((.+)\)$|^(.+)-$|^[−–](.+)$", "-$1$2$3")
 
 
-def _find_mark(cells: Cells, bare: pl.Expr, decimal_mark: str | None) -> str:
-    point, comma = (bare.str.contains(_grammar(mark)) for mark in ".,")
-    either = point & comma & bare.str.contains("[.,]")
-    points, commas, doubts = cells.measure(
-        (point & ~comma).sum(), (comma & ~point).sum(), either.sum()
+def _infer_decimal_mark(cells: Cells, given_mark: str | None) -> str:
+    digits = _signed_digits(cells.text)
+    fits_point = digits.str.contains(_number_pattern("."))
+    fits_comma = digits.str.contains(_number_pattern(","))
+    is_ambiguous = fits_point & fits_comma & digits.str.contains("[.,]")
+    only_point, only_comma, ambiguous = cells.aggregate_many(
+        (fits_point & ~fits_comma).sum(), (fits_comma & ~fits_point).sum(), is_ambiguous.sum()
     )
-    if decimal_mark and bool(points) == bool(commas):
-        return decimal_mark
-    if doubts and not points and not commas:
+    no_evidence = not only_point and not only_comma
+    conflicting = only_point and only_comma
+    if given_mark and (no_evidence or conflicting):
+        return given_mark
+    if ambiguous and no_evidence:
         problem = "may have decimals or thousands; say which with --decimal-mark . or ,"
-        raise cells.refusal(either, problem)
-    return "," if commas > points else "."
+        raise cells.error(is_ambiguous, problem)
+    return "," if only_comma > only_point else "."
 
 
 def _refuse_mixed_currencies(cells: Cells) -> None:
-    if raw_name("currency") in cells.rows.collect_schema():
+    if raw_column("currency") in cells.rows.collect_schema():
         return
-    sign = cells.text.str.extract(CURRENCY, 0).str.strip_chars()
-    first, kinds = cells.measure(sign.drop_nulls().first(), sign.drop_nulls().n_unique())
-    if kinds > 1:
+    sign = cells.text.str.extract(CURRENCY_SIGN, 0).str.strip_chars()
+    first, distinct = cells.aggregate_many(sign.drop_nulls().first(), sign.drop_nulls().n_unique())
+    if distinct > 1:
         problem = f"is not in {first} like the amounts before it; add a currency column"
-        raise cells.refusal(sign != first, problem)
+        raise cells.error(sign != first, problem)

@@ -8,22 +8,29 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import fastexcel
 import polars as pl
 
 from stream.errors import InputError
-from stream.events.history.cells import Cells, Reading, raw_name, trimmed
-from stream.events.history.columns import Sources, find_sources, unused, wanted_names
+from stream.events.history.cells import Cells, ParsedField, clean_cells, raw_column
 from stream.events.history.history import History
-from stream.events.history.labels import label_time, read_fraud
-from stream.events.history.names import as_name, read_name
-from stream.events.history.numbers import is_numeric, read_number
-from stream.events.history.ordering import count_distinct, sorted_shares
+from stream.events.history.identifiers import as_identifier, parse_identifiers
+from stream.events.history.labels import label_time, parse_fraud
+from stream.events.history.mapping import ColumnsByField, map_columns, unused_columns, wanted_names
+from stream.events.history.numbers import is_numeric, parse_numbers
+from stream.events.history.ordering import count_distinct, sorted_parts
 from stream.events.history.sources import open_table
-from stream.events.history.table import PLACE, SourceTable, spill, without_blank_rows
-from stream.events.history.time_formats import INSTANT
-from stream.events.history.times import TimeReader, join_date_and_time
+from stream.events.history.table import (
+    ROW_NUMBER,
+    SourceColumn,
+    SourceTable,
+    cache_on_disk,
+    without_blank_rows,
+)
+from stream.events.history.time_formats import UTC_DATETIME
+from stream.events.history.times import TimeParser, join_date_and_time
 from stream.settings import (
     ATTRIBUTE_PREFIX,
     ID_SEPARATOR,
@@ -33,9 +40,9 @@ from stream.settings import (
 )
 
 TIME_FIELDS = ("timestamp", "label_timestamp")
-FAULT = "#fault"
-BLANK = "has no value; fill it in or remove the row"
-UNREADABLE = (
+PROBLEM_INDEX = "#problem"
+MISSING_VALUE = "has no value; fill it in or remove the row"
+READ_ERRORS = (
     OSError,
     EOFError,
     zlib.error,
@@ -43,6 +50,12 @@ UNREADABLE = (
     fastexcel.FastExcelError,
     pl.exceptions.PolarsError,
 )
+
+
+class _Check(NamedTuple):
+    field: str
+    problem: str
+    is_bad: pl.Expr
 
 
 @contextmanager
@@ -61,7 +74,7 @@ def read_history(
             raise InputError(f"{name}: {error}") from None
         except UnicodeDecodeError:
             raise InputError(f"{name}: the text is not UTF-8; save it as UTF-8") from None
-        except UNREADABLE as error:
+        except READ_ERRORS as error:
             cause = str(error).partition("\n")[0]
             raise InputError(f"{name}: cannot be read: {cause}") from error
         yield history
@@ -71,17 +84,20 @@ def _read(
     source: Path | pl.DataFrame, settings: Settings, incumbent: str | None, folder: Path
 ) -> History:
     table = open_table(source, wanted_names(settings), folder / "raw" / "cells")
-    sources = find_sources(table, settings, incumbent)
-    used = {field: "+".join(name for name, _ in parts) for field, parts in sources.items()}
-    raw = spill([_pick(table, sources)], folder / "raw")
-    if not (rows := raw.select(pl.len()).collect().item()):
+    mapping = map_columns(table, settings, incumbent)
+    used = {field: _joined_name(columns) for field, columns in mapping.items()}
+    raw = cache_on_disk([_select_fields(table, mapping)], folder / "raw")
+    rows = raw.select(pl.len()).collect().item()
+    if not rows:
         raise InputError("there are no transactions under the header")
 
-    cells = {field: Cells(raw, field, column, table.unit) for field, column in used.items()}
-    readings = dict(_read_fields(cells, table, settings))
-    checked = _checked(raw, cells, readings, folder / "checked")
+    cells = {field: Cells(raw, field, column, table.row_noun) for field, column in used.items()}
+    times = TimeParser(settings)
+    parsed = {field: _parse_field(cells[field], table, settings, times) for field in cells}
+    checked = _validate(raw, cells, parsed, folder / "checked")
     has_ids = "transaction_id" in used
-    frame = _complete(spill(sorted_shares(checked, has_ids), folder / "sorted"), settings, has_ids)
+    ordered = cache_on_disk(sorted_parts(checked, has_ids), folder / "sorted")
+    frame = _with_all_columns(ordered, settings, has_ids)
     for stage in ("raw", "checked"):
         shutil.rmtree(folder / stage)
 
@@ -100,95 +116,108 @@ def _read(
         settings=settings,
         origin=name + table.format,
         used=used,
-        ignored=unused(table, sources),
-        notes=[reading.note for reading in readings.values() if reading.note],
+        ignored=unused_columns(table, mapping),
+        notes=[field.note for field in parsed.values() if field.note],
     )
 
 
-def _pick(table: SourceTable, sources: Sources) -> pl.LazyFrame:
-    """One column of cells for each field."""
-    fields = {}
-    for field, columns in sources.items():
-        parts = []
-        for name, cells in columns:
-            (kind,) = table.rows.select(cells).collect_schema().dtypes()
-            if kind.is_nested() or kind in (pl.Object, pl.Duration):
-                raise InputError(f"{name} holds {kind}, where {field} needs a number or text")
-            parts.append((trimmed(cells, kind), kind))
-        if len(parts) == 1:
-            fields[raw_name(field)] = parts[0][0]
-        elif field in TIME_FIELDS:
-            fields[raw_name(field)] = join_date_and_time([cells for cells, _ in parts])
-        else:
-            fields[raw_name(field)] = pl.concat_str(
-                (as_name(*part) for part in parts), separator=ID_SEPARATOR
-            )
-    return without_blank_rows(table.rows).select(PLACE, **fields)
+def _joined_name(columns: list[SourceColumn]) -> str:
+    return "+".join(column.name for column in columns)
 
 
-def _read_fields(
-    fields: dict[str, Cells], table: SourceTable, settings: Settings
-) -> Iterator[tuple[str, Reading]]:
-    times = TimeReader(settings)
-    for field, cells in fields.items():
-        number = field in ("amount", "incumbent")
-        if field.startswith(ATTRIBUTE_PREFIX):
-            kind = settings.attribute_kinds[field.removeprefix(ATTRIBUTE_PREFIX)]
-            open_to_doubt = not kind and cells.column not in table.texts
-            number = is_numeric(cells) if open_to_doubt else kind == "number"
-        if field in TIME_FIELDS:
-            yield field, times.read(cells)
-        elif field == "fraud":
-            yield field, read_fraud(cells, settings.fraud_values)
-        elif number:
-            yield field, read_number(cells, settings.decimal_mark, table.plain_numbers)
-        else:
-            yield field, read_name(cells)
+def _select_fields(table: SourceTable, mapping: ColumnsByField) -> pl.LazyFrame:
+    """The row numbers, and one column of raw cells for each field."""
+    fields = {
+        raw_column(field): _join_columns(table, field, columns)
+        for field, columns in mapping.items()
+    }
+    return without_blank_rows(table.rows).select(ROW_NUMBER, **fields)
 
 
-def _checked(
-    raw: pl.LazyFrame, cells: dict[str, Cells], readings: dict[str, Reading], folder: Path
+def _join_columns(table: SourceTable, field: str, columns: list[SourceColumn]) -> pl.Expr:
+    parts = []
+    dtypes = []
+    for column in columns:
+        dtype = table.rows.select(column.values).collect_schema().dtypes()[0]
+        if dtype.is_nested() or dtype in (pl.Object, pl.Duration):
+            raise InputError(f"{column.name} holds {dtype}, where {field} needs a number or text")
+        parts.append(clean_cells(column.values, dtype))
+        dtypes.append(dtype)
+    if len(parts) == 1:
+        return parts[0]
+    if field in TIME_FIELDS:
+        return join_date_and_time(parts)
+    return pl.concat_str(map(as_identifier, parts, dtypes), separator=ID_SEPARATOR)
+
+
+def _parse_field(
+    cells: Cells, table: SourceTable, settings: Settings, times: TimeParser
+) -> ParsedField:
+    if cells.field in TIME_FIELDS:
+        return times.parse(cells)
+    if cells.field == "fraud":
+        return parse_fraud(cells, settings.fraud_values)
+    if _holds_numbers(cells, table, settings):
+        return parse_numbers(cells, settings.decimal_mark, table.has_decimal_points)
+    return parse_identifiers(cells)
+
+
+def _holds_numbers(cells: Cells, table: SourceTable, settings: Settings) -> bool:
+    if not cells.field.startswith(ATTRIBUTE_PREFIX):
+        return cells.field in ("amount", "incumbent")
+    declared_kind = settings.attribute_kinds[cells.field.removeprefix(ATTRIBUTE_PREFIX)]
+    if declared_kind:
+        return declared_kind == "number"
+    return cells.column not in table.text_columns and is_numeric(cells)
+
+
+def _validate(
+    raw: pl.LazyFrame, cells: dict[str, Cells], parsed: dict[str, ParsedField], folder: Path
 ) -> pl.LazyFrame:
-    """Every field's values, found in the same pass as their faults."""
-    parsed = raw.with_columns(**{field: reading.value for field, reading in readings.items()})
-    faults = [
-        (field, *fault) for field, reading in readings.items() for fault in reading.faults.items()
-    ]
-    faults += [
-        (field, BLANK, pl.col(field).is_null()) for field in REQUIRED_FIELDS if field in cells
-    ]
-    first = pl.coalesce(pl.when(where).then(index) for index, (*_, where) in enumerate(faults))
-    values = parsed.select(*readings, first.alias(FAULT))
+    """Every field's parsed values, computed and checked in one pass. Raises `InputError`."""
+    checks = []
+    for field in parsed:
+        for problem, is_bad in parsed[field].problems.items():
+            checks.append(_Check(field, problem, is_bad))
+    for field in REQUIRED_FIELDS:
+        if field in cells:
+            checks.append(_Check(field, MISSING_VALUE, pl.col(field).is_null()))
+
+    rows = raw.with_columns(**{field: parsed[field].value for field in parsed})
+    failures = [pl.when(check.is_bad).then(index) for index, check in enumerate(checks)]
+    values = rows.select(*parsed, pl.coalesce(failures).alias(PROBLEM_INDEX))
     if "transaction_id" not in cells:
         values = values.with_row_index("transaction_id").cast({"transaction_id": pl.String})
-    checked = spill([values], folder)
-    if (index := checked.select(pl.min(FAULT)).collect().item()) is not None:
-        field, problem, where = faults[index]
-        raise replace(cells[field], rows=parsed).refusal(where, problem)
-    return checked.drop(FAULT)
+    checked = cache_on_disk([values], folder)
+    first_failure = checked.select(pl.min(PROBLEM_INDEX)).collect().item()
+    if first_failure is not None:
+        check = checks[first_failure]
+        raise replace(cells[check.field], rows=rows).error(check.is_bad, check.problem)
+    return checked.drop(PROBLEM_INDEX)
 
 
-def _complete(rows: pl.LazyFrame, settings: Settings, has_ids: bool) -> pl.LazyFrame:
-    """Every column that a history promises, in its place."""
+def _with_all_columns(rows: pl.LazyFrame, settings: Settings, has_ids: bool) -> pl.LazyFrame:
+    """The columns of `History.frame` in their order, with nulls for those the source lacks."""
     present = rows.collect_schema()
     optional: dict[str, pl.DataType] = dict.fromkeys(OPTIONAL_FIELDS, pl.String()) | {
         "fraud": pl.Boolean(),
-        "label_timestamp": INSTANT,
+        "label_timestamp": UTC_DATETIME,
     }
     rows = rows.with_columns(
-        pl.lit(None, kind).alias(name) for name, kind in optional.items() if name not in present
+        pl.lit(None, dtype).alias(name) for name, dtype in optional.items() if name not in present
     )
-    # A row number depends on the other rows, so there the content stands in for the id.
+    # Without ids, a transaction is known by its content: its row number depends on other rows.
     identity = (
         pl.col("transaction_id")
         if has_ids
         else pl.format("{} {} {}", "client_id", pl.col("timestamp").dt.epoch(), "amount")
     )
+    incumbent = ["incumbent"] if "incumbent" in present else []
     return rows.select(
         *REQUIRED_FIELDS,
         *OPTIONAL_FIELDS,
         *(ATTRIBUTE_PREFIX + name for name in settings.attribute_kinds),
         "fraud",
         label_time(identity, settings.label_delay_range).alias("label_timestamp"),
-        *({"incumbent"} & set(present)),
+        *incumbent,
     )

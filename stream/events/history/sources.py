@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import fastexcel
 import msgspec
@@ -13,58 +13,69 @@ from stream.errors import InputError
 from stream.events.history.delimited import open_text, scan_delimited
 from stream.events.history.table import (
     HEADER_SEARCH_ROWS,
-    PLACE,
+    ROW_NUMBER,
+    SourceColumn,
     SourceTable,
+    bad_rows_error,
+    columns_from_header,
     header_score,
-    named_cells,
-    refusal,
 )
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-JSON_LINES = (".jsonl", ".ndjson", ".json")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".json")
+
+
+class _HeaderCandidate(NamedTuple):
+    sheet: str
+    row_number: int
+    cells: list[str]
 
 
 def open_table(source: Path | pl.DataFrame, wanted: Collection[str], folder: Path) -> SourceTable:
-    """`wanted` holds the simplified names that help to tell a header from a title."""
+    """`wanted` holds the normalized names that help to tell a header from a title."""
     if isinstance(source, pl.DataFrame):
-        return _typed(source.lazy(), source.schema, "a data frame")
+        return _open_typed(source.lazy(), source.schema, "a data frame")
     if not source.is_file():
         raise InputError("not a regular file" if source.exists() else "no such file")
     with source.open("rb") as file:
-        if not (magic := file.read(4)):
-            raise InputError("the file is empty")
+        magic = file.read(4)
+    if not magic:
+        raise InputError("the file is empty")
     suffix = Path(source.name.lower().removesuffix(".gz")).suffix
     if magic == b"PAR1" or suffix == ".parquet":
         rows = pl.scan_parquet(source, glob=False)
-        return _typed(rows, rows.collect_schema(), "Parquet")
-    if suffix in WORKBOOKS:
-        return _workbook(source, wanted)
-    if suffix in JSON_LINES:
-        return _json_lines(source, folder)
+        return _open_typed(rows, rows.collect_schema(), "Parquet")
+    if suffix in WORKBOOK_SUFFIXES:
+        return _open_workbook(source, wanted)
+    if suffix in JSON_LINES_SUFFIXES:
+        return _open_json_lines(source, folder)
     return scan_delimited(source, wanted, folder)
 
 
-def _typed(rows: pl.LazyFrame, schema: pl.Schema, format: str) -> SourceTable:
-    leaves = [
-        leaf
-        for index, (name, kind) in enumerate(schema.items())
-        for leaf in _leaves(name, pl.nth(index + 1), kind)
-    ]
-    columns = [(path, cells) for path, cells, _ in leaves]
-    texts = {path for path, _, kind in leaves if kind in (pl.String, pl.Categorical, pl.Enum)}
-    return SourceTable(rows.with_row_index(PLACE, 1), columns, format, texts=texts)
+def _open_typed(rows: pl.LazyFrame, schema: pl.Schema, format: str) -> SourceTable:
+    """A source that has a schema. A nested field becomes a column named by its dotted path."""
+    columns = []
+    text_columns = set()
+    for index, (name, dtype) in enumerate(schema.items(), 1):  # The row number comes first.
+        for column, leaf_dtype in _flatten(name, pl.nth(index), dtype):
+            columns.append(column)
+            if leaf_dtype in (pl.String, pl.Categorical, pl.Enum):
+                text_columns.add(column.name)
+    numbered = rows.with_row_index(ROW_NUMBER, 1)
+    return SourceTable(numbered, columns, format, text_columns=text_columns)
 
 
-def _leaves(path: str, cells: pl.Expr, kind: Any) -> Iterator[tuple[str, pl.Expr, Any]]:
-    if isinstance(kind, pl.Struct):
-        for index, field in enumerate(kind.fields):
-            yield from _leaves(f"{path}.{field.name}", cells.struct[index], field.dtype)
+def _flatten(path: str, values: pl.Expr, dtype: Any) -> Iterator[tuple[SourceColumn, Any]]:
+    if isinstance(dtype, pl.Struct):
+        for index, field in enumerate(dtype.fields):
+            yield from _flatten(f"{path}.{field.name}", values.struct[index], field.dtype)
     else:
-        yield path, cells, kind
+        yield SourceColumn(path, values), dtype
 
 
-def _json_lines(path: Path, folder: Path) -> SourceTable:
-    # Polars takes no byte-order mark, and would leave empty lines out of its count.
+def _open_json_lines(path: Path, folder: Path) -> SourceTable:
+    # Polars rejects a byte-order mark and skips empty lines, which would shift the line numbers.
+    # So it reads a copy that has neither.
     folder.mkdir(parents=True)
     copy = folder / "lines.jsonl"
     with open_text(path) as lines, copy.open("w", encoding="utf-8") as file:
@@ -72,21 +83,23 @@ def _json_lines(path: Path, folder: Path) -> SourceTable:
     try:
         schema = pl.scan_ndjson(copy, infer_schema_length=None).collect_schema()
     except pl.exceptions.PolarsError:
-        _find_broken_json(copy)
+        _refuse_broken_json(copy)
         raise
     # As text, no id loses digits to a float, and a field may be a number here and a string there.
-    texts = {name: _as_text(kind) for name, kind in schema.items()}
-    rows = pl.scan_ndjson(copy, schema=texts)
-    return replace(_typed(rows, schema, "JSON Lines"), unit="line", plain_numbers=True)
+    text_schema = {name: _with_text_leaves(dtype) for name, dtype in schema.items()}
+    rows = pl.scan_ndjson(copy, schema=text_schema)
+    return replace(
+        _open_typed(rows, schema, "JSON Lines"), row_noun="line", has_decimal_points=True
+    )
 
 
-def _as_text(kind: Any) -> Any:
-    if isinstance(kind, pl.Struct) and kind.fields:
-        return pl.Struct({field.name: _as_text(field.dtype) for field in kind.fields})
+def _with_text_leaves(dtype: Any) -> Any:
+    if isinstance(dtype, pl.Struct) and dtype.fields:
+        return pl.Struct({field.name: _with_text_leaves(field.dtype) for field in dtype.fields})
     return pl.String
 
 
-def _find_broken_json(path: Path) -> None:
+def _refuse_broken_json(path: Path) -> None:
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
             try:
@@ -95,29 +108,35 @@ def _find_broken_json(path: Path) -> None:
                 raise InputError(f"line {number}: {error}; write one JSON object a line") from None
 
 
-def _workbook(path: Path, wanted: Collection[str]) -> SourceTable:
+def _open_workbook(path: Path, wanted: Collection[str]) -> SourceTable:
     book = fastexcel.read_excel(path)
-    candidates = [
-        (sheet, number, [(cell or "").strip() for cell in row])
-        for sheet in book.sheet_names
-        for number, row in enumerate(_top_rows(book, sheet), 1)
-    ]
-    if not candidates:
-        raise InputError("the workbook is empty")
-    sheet, number, header = max(candidates, key=lambda found: header_score(found[2], wanted))
-    cells = book.load_sheet(sheet, header_row=None, skip_rows=number, schema_sample_rows=None)
+    sheet, header_row, header = _find_header(book, wanted)
+    cells = book.load_sheet(sheet, header_row=None, skip_rows=header_row, schema_sample_rows=None)
     rows = cells.to_polars()
     rows.columns = [str(index) for index in range(rows.width)]
-    rows = rows.with_row_index(PLACE, number + 1)
+    rows = rows.with_row_index(ROW_NUMBER, header_row + 1)
 
-    last = max((index for index, name in enumerate(header) if name), default=0)
-    overflow = (pl.col(str(index)).is_not_null() for index in range(last + 1, len(header)))
-    if shifted := rows.filter(pl.any_horizontal(False, *overflow))[PLACE].to_list():
+    last_named = max((index for index, name in enumerate(header) if name), default=0)
+    overflows = [pl.col(str(index)).is_not_null() for index in range(last_named + 1, len(header))]
+    bad_rows = rows.filter(pl.any_horizontal(False, *overflows))[ROW_NUMBER].to_list()
+    if bad_rows:
         problem = "a value lies beyond the last column; mend the row, or give that column a name"
-        raise refusal("row", shifted, len(shifted), problem)
-    sheets = len(book.sheet_names)
-    format = f"the sheet {sheet!r}" + (f" alone, of {sheets}" if sheets > 1 else "")
-    return SourceTable(rows.lazy(), named_cells(header), format, plain_numbers=True)
+        raise bad_rows_error("row", bad_rows, len(bad_rows), problem)
+    format = f"the sheet {sheet!r}"
+    if len(book.sheet_names) > 1:
+        format += f" alone, of {len(book.sheet_names)}"
+    return SourceTable(rows.lazy(), columns_from_header(header), format, has_decimal_points=True)
+
+
+def _find_header(book: fastexcel.ExcelReader, wanted: Collection[str]) -> _HeaderCandidate:
+    candidates = []
+    for sheet in book.sheet_names:
+        for row_number, row in enumerate(_top_rows(book, sheet), 1):
+            cells = [(cell or "").strip() for cell in row]
+            candidates.append(_HeaderCandidate(sheet, row_number, cells))
+    if not candidates:
+        raise InputError("the workbook is empty")
+    return max(candidates, key=lambda candidate: header_score(candidate.cells, wanted))
 
 
 def _top_rows(book: fastexcel.ExcelReader, sheet: str) -> list[tuple[str | None, ...]]:

@@ -1,65 +1,75 @@
-"""A source's cells, before they are given any meaning."""
+"""A source's rows and columns, before they are mapped to fields or parsed."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
 from stream.errors import InputError
 
-PLACE = "#place"  # Where a person finds the row in the source, counted from 1.
+ROW_NUMBER = "#row"  # The column that holds each row's line or row in the source, from 1.
 HEADER_SEARCH_ROWS = 100
-PLACES_SHOWN = 10
+BAD_ROWS_SHOWN = 10
+
+
+class SourceColumn(NamedTuple):
+    name: str
+    values: pl.Expr
 
 
 @dataclass(frozen=True)
 class SourceTable:
     rows: pl.LazyFrame
-    columns: list[tuple[str, pl.Expr]]  # A list, since a header may repeat a name.
+    columns: list[SourceColumn]  # A list, since a header may repeat a name.
     format: str
-    unit: str = "row"  # What PLACE counts.
-    texts: Collection[str] = ()  # The columns that the format itself declares to be text.
-    plain_numbers: bool = False  # Whether the format fixes what 1.234 means.
+    row_noun: str = "row"  # What an error message calls a row: "row" or "line".
+    text_columns: Collection[str] = ()  # Those that the format itself declares to be text.
+    has_decimal_points: bool = False  # Whether the format says that the point in 1.234 is decimal.
 
 
-def simplified(name: str) -> str:
-    """`Client ID`, `client-id` and `clientId` are one name."""
+def normalize_name(name: str) -> str:
+    """Ignore case and punctuation, so that `Client ID`, `client-id` and `clientId` match."""
     return re.sub(r"[\W_]", "", name.casefold()) or name
 
 
 def header_score(cells: Sequence[str], wanted: Collection[str]) -> int:
-    """A header has more words than a title or a row of data, and the names that are wanted."""
-    names = {simplified(cell) for cell in cells}
-    return sum(name[:1].isalpha() + 3 * (name in wanted) for name in names)
+    """How much a row looks like the header: a point for each word, and more for a wanted name."""
+    names = {normalize_name(cell) for cell in cells}
+    words = [name for name in names if name[:1].isalpha()]
+    return len(words) + 3 * len(names.intersection(wanted))
 
 
-def named_cells(header: Sequence[str]) -> list[tuple[str, pl.Expr]]:
+def columns_from_header(header: Sequence[str]) -> list[SourceColumn]:
     """Name the columns of a frame that has them numbered from 0."""
-    return [(name, pl.col(str(index))) for index, name in enumerate(header) if name]
+    return [SourceColumn(name, pl.col(str(index))) for index, name in enumerate(header) if name]
 
 
 def without_blank_rows(rows: pl.LazyFrame) -> pl.LazyFrame:
     text = pl.selectors.string()
-    others = ~text - pl.selectors.by_name(PLACE)
+    others = ~text - pl.selectors.by_name(ROW_NUMBER)
     return rows.filter(pl.any_horizontal(text.str.contains(r"\S"), others.is_not_null()))
 
 
-def spill(parts: Iterable[pl.LazyFrame], folder: Path) -> pl.LazyFrame:
+def cache_on_disk(parts: Iterable[pl.LazyFrame], folder: Path) -> pl.LazyFrame:
     """Write `parts` to disk, one at a time, and scan them as one frame."""
     paths = []
     for number, part in enumerate(parts):
-        paths.append(folder / f"{number}.parquet")
-        part.sink_parquet(paths[-1], compression="lz4", mkdir=True)
+        path = folder / f"{number}.parquet"
+        part.sink_parquet(path, compression="lz4", mkdir=True)
+        paths.append(path)
     return pl.scan_parquet(paths, glob=False)
 
 
-def refusal(unit: str, places: Sequence[int], total: int, problem: str) -> InputError:
-    """The first row's problem, and where to find the others like it."""
-    message = f"{unit} {places[0]}: {problem}"
-    if others := places[1:PLACES_SHOWN]:
-        message += f". Also {unit}{'s' * (len(others) > 1)} {', '.join(map(str, others))}"
-    if total > PLACES_SHOWN:
-        message += f" and {total - PLACES_SHOWN:,} more"
+def bad_rows_error(row_noun: str, numbers: Sequence[int], total: int, problem: str) -> InputError:
+    """An error that gives the first bad row's problem, and the numbers of the next few."""
+    message = f"{row_noun} {numbers[0]}: {problem}"
+    others = numbers[1:BAD_ROWS_SHOWN]
+    if others:
+        noun = row_noun if len(others) == 1 else f"{row_noun}s"
+        message += f". Also {noun} {', '.join(map(str, others))}"
+    if total > BAD_ROWS_SHOWN:
+        message += f" and {total - BAD_ROWS_SHOWN:,} more"
     return InputError(message)

@@ -1,0 +1,53 @@
+import pytest
+
+from tests.events.history.samples import (
+    CSV,
+    HEADER,
+    SAMPLE,
+    assert_is_the_sample,
+    read,
+    refusal,
+    table,
+)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Card payments, March\n\n" + CSV,
+        CSV.replace("\n", "\n\n") + ",,,,,\n  \n",
+        CSV.replace("\n", "\n\n"),
+        CSV.replace("\n", "\r"),
+        CSV.replace("\n", ",\n"),
+        CSV.replace("\n", ",\n").replace(",\n", "\n", 1),
+        CSV.replace(HEADER, "Transaction ID,CLIENT-ID, TimeStamp ,Amount,merchantId,Fraud?"),
+        CSV.replace(",", ", ").replace(",  ", ", "),
+        SAMPLE.write_csv(separator=";", decimal_comma=True),
+        SAMPLE.write_csv(quote_char="'", quote_style="non_numeric"),
+        SAMPLE.write_csv(quote_char="'"),
+    ],
+)
+def test_titles_empty_rows_quotes_and_spelling_change_nothing(file, text):
+    assert_is_the_sample(read(file(text)))
+
+
+def test_text_that_looks_like_markup_or_a_formula_stays_as_written(file):
+    names = ["<script>", "=SUM(A1)", "[red]", "two\nlines", '5" nails']
+    assert read(file(table(merchant_id=names)))["merchant_id"].to_list() == names
+
+
+def test_an_inch_mark_needs_no_quotes(file):
+    assert read(file(CSV.replace("O'Brien", '5" nails')))["merchant_id"][2] == '5" nails'
+
+
+def test_shifted_rows_are_refused_with_their_lines(file):
+    long, short = "4,c,2026-05-01,5,Smith, Jones,\n", "5,c,2026-05-01,5,0\n"
+    text = "Title\n" + CSV.replace("Café ", "").replace("h, J", "h\nJ") + long + "\n" + short
+    message = refusal(file(text))
+    assert "line 7: expected 6 values, got 7" in message
+    assert message.endswith("Also line 9")
+
+
+def test_a_short_row_far_down_is_not_padded(file):
+    text = CSV + "4,c,2026-05-01,5,m,0\n" * 5_000 + "5,c,2026-05-01,5,0\n"
+    assert "line 5005: expected 6 values, got 5" in refusal(file(text))
