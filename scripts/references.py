@@ -7,9 +7,10 @@ from typing import Any
 from prometheus_client.metrics import MetricWrapperBase
 
 from stream.cli.options import flag_of
+from stream.features.catalogue import catalogue_of
+from stream.records.schema import Schema
 from stream.runtime import metrics
 from stream.runtime.kafka.topics import Topics
-from stream.scoring.features import FEATURES
 from stream.settings import Duration, Settings, describe_settings
 
 
@@ -71,11 +72,11 @@ def _features() -> str:
         (
             _code([feature.name]),
             feature.sentence.format(Blank(), span="*a time*"),
-            feature.otherwise,
-            ", ".join(feature.readers),
-            "yes" if feature.direction > 0 else "",
+            feature.if_absent,
+            ", ".join(feature.models),
+            "yes" if feature.only_raises_risk > 0 else "",
         )
-        for feature in FEATURES
+        for feature in catalogue_of(Schema()).features
     )
     return _table(("Feature", "Reason", "If zero or missing", "Read by", "Rising"), rows)
 

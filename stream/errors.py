@@ -10,7 +10,17 @@ class InputError(FraudStreamError):
 
 
 class FormatError(FraudStreamError):
-    """Stored bytes are damaged, or come from a release that this one cannot read."""
+    """Stored bytes cannot be read."""
+
+
+class NewerFormatError(FormatError):
+    """Stored bytes are whole, but come from a newer release."""
+
+    def __init__(self, evidence: str, what: str = "stored data") -> None:
+        super().__init__(
+            f"{what} was written by a newer release ({evidence}); upgrade fraud-stream"
+        )
+        self.evidence = evidence
 
 
 class ClusterError(FraudStreamError):

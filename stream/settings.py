@@ -1,12 +1,13 @@
 """Every setting, declared once. Flags, variables, the TOML file and the docs come from here."""
 
+import keyword
 import os
 import re
 import tomllib
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -17,6 +18,8 @@ from stream.errors import InputError
 ENVIRONMENT_PREFIX = "FRAUD_STREAM_"
 MINUTE, HOUR, DAY = 60.0, 3_600.0, 86_400.0
 MAX_ATTRIBUTES = 64
+MAX_DECLARED_ENTITIES = 16
+_DEFAULT_MAX_CLIENTS = 4_000_000  # In all shards together.
 
 REQUIRED_FIELDS = ("transaction_id", "client_id", "timestamp", "amount")
 OPTIONAL_FIELDS = ("merchant_id", "device_id", "currency", "channel", "type", "country", "category")
@@ -24,6 +27,8 @@ FILE_FIELDS = ("fraud", "label_timestamp")
 LABEL_FIELDS = ("transaction_id", "outcome", "timestamp")
 ATTRIBUTE_PREFIX = "attributes."  # Before an attribute's name, as a column or as a feature.
 ID_SEPARATOR = "|"  # Between the parts of an id that is mapped as A+B.
+
+AttributeKind = Literal["number", "category"]
 
 
 class Duration(float):
@@ -82,6 +87,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     map: Annotated[dict[str, str], about("input", "FIELD=COLUMN: where a field is found, as a file's column or a message's dotted path. A+B joins two.")] = {}
     attributes: Annotated[tuple[str, ...], about("input", "An extra field to learn from. Numbers are numbers and text is a category, unless written NAME:number or NAME:category.", max_length=MAX_ATTRIBUTES)] = ()
+    entities: Annotated[tuple[str, ...], about("input", "A field to track across clients as merchants and devices are, such as ip or email. It is found as an attribute is.", max_length=MAX_DECLARED_ENTITIES)] = ()
     timezone: Annotated[str, about("input", "The zone of times that have no offset.")] = "UTC"
     minor_units: Annotated[bool, about("input", "Amounts are in the currency's minor unit, such as cents.")] = False
     currency: Annotated[str | None, about("input", "The currency that money is counted in, and that of transactions which name none.")] = None
@@ -111,11 +117,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     feature_fraction: Annotated[float, about("model", "The share of features that each tree may use.", gt=0, le=1)] = 0.6
     regularization: Annotated[float, about("model", "The L2 penalty on leaf values.", ge=0)] = 10.0
     client_ttl: Annotated[Duration, about("model", "A client idle this long is forgotten.")] = Duration(400 * DAY)
-    max_clients: Annotated[int, about("model", "The most clients held in a shard. Past it, the longest idle are forgotten.", ge=1_024, le=2**30)] = 4_000_000
+    max_clients: Annotated[Annotated[int, Meta(ge=1_024, le=2**30)] | None, about("model", "The most clients held in a shard. Past it, the longest idle are forgotten. Unset: 4 million divided by `shards`.")] = None
+    max_recent_ids: Annotated[int, about("model", "The most transaction ids remembered to catch repeats, in all shards together. Keep it above 8/7 of the busiest day's transactions.", ge=2**18, le=2**30)] = 12_000_000
     # fmt: on
 
     def __post_init__(self) -> None:
-        names = list(self.attribute_kinds)
+        self._check_entities()
+        names = list(self.extra_fields)
         fields = (*REQUIRED_FIELDS, *OPTIONAL_FIELDS, *FILE_FIELDS)
         _check_fields("map", self.map, (*fields, *names))
         _check_fields("label_map", self.label_map, LABEL_FIELDS)
@@ -138,6 +146,20 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             except (ValueError, KeyError, OSError):
                 raise InputError(f"{name}: expected {expected}, got {getattr(self, name)!r}") from None
 
+    def _check_entities(self) -> None:
+        for name in self.entities:
+            if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
+                raise InputError(
+                    f"entities: {name!r} cannot be a name; choose one of letters, digits and _, "
+                    "and say where the field is with --map"
+                )
+            if name in (*REQUIRED_FIELDS, *FILE_FIELDS) or name + "_id" in REQUIRED_FIELDS:
+                raise InputError(f"entities: {name!r} is a standard field; leave it out")
+            if name in OPTIONAL_FIELDS and name.endswith("_id"):
+                raise InputError(f"entities: {name!r} is always tracked; leave it out")
+            if self.attribute_kinds.get(name) == "number":
+                raise InputError(f"entities: {name!r} is an id, so it cannot be a number attribute")
+
     def replace(self, **changes: Any) -> "Settings":
         return msgspec.structs.replace(self, **changes)
 
@@ -153,10 +175,29 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return ZoneInfo(self.timezone)
 
     @property
-    def attribute_kinds(self) -> dict[str, str | None]:
+    def attribute_kinds(self) -> dict[str, AttributeKind | None]:
         """Each attribute's declared kind: "number", "category", or None to follow its values."""
-        declared = (re.fullmatch(r"(.*?)(?::(number|category))?", a, re.S) for a in self.attributes)
-        return {found[1]: found[2] for found in declared if found}
+        kinds: dict[str, Any] = {}
+        for attribute in self.attributes:
+            name, _, kind = attribute.rpartition(":")
+            if name and kind in get_args(AttributeKind):
+                kinds[name] = kind
+            else:
+                kinds[attribute] = None
+        return kinds
+
+    @property
+    def extra_fields(self) -> dict[str, AttributeKind | None]:
+        """The same for every field that is not standard: the attributes, then entities' ids."""
+        kinds = self.attribute_kinds
+        for name in self.entities:
+            if name not in OPTIONAL_FIELDS and name + "_id" not in OPTIONAL_FIELDS:
+                kinds[name] = "category"
+        return kinds
+
+    @property
+    def clients_per_shard(self) -> int:
+        return self.max_clients or _DEFAULT_MAX_CLIENTS // self.shards
 
     @property
     def label_delay_range(self) -> tuple[float, float]:

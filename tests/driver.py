@@ -63,12 +63,12 @@ class Driver:
         scored = self.outputs.scored
         return dict(zip(scored.names, scored.features[:, 0].tolist(), strict=True))
 
-    def label(self, *messages, letter_of=lambda row: None):
+    def label(self, *messages, dead_letter_of=lambda row: None):
         rows, refused = LabelDecoder(self.settings).decode(
             encoded(messages), np.full(len(messages), NOW)
         )
         assert not refused
-        return self.learner.add_labels(rows, NOW, letter_of)
+        return self.learner.add_labels(rows, NOW, dead_letter_of)
 
     def advance(self, day):
         for risk in self.learner.advance(START + day * DAY):
@@ -77,8 +77,8 @@ class Driver:
     def restart_learner(self):
         self.learner.close()
         self.learner = Learner(self.directory, self.settings)
-        self.learner.take_over(self.scorer.active_model.risk_stamp[0] + 1)
+        self.learner.take_over(self.scorer.risks.stamp[0] + 1)
 
     def state(self, client):
-        row = self.scorer.clients.find(keys_of([client]))[0]
-        return self.scorer.clients.rows[row] if row >= 0 else None
+        row = self.scorer.clients.table.find(keys_of([client]))[0]
+        return self.scorer.clients.table.rows[row] if row >= 0 else None

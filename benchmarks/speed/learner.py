@@ -93,10 +93,10 @@ def _write(folder: Path, count: int) -> dict[str, Figures]:
                 rows["client_since"] = START.timestamp()
                 sequence = copy * rows.size
                 learner.add_scored(msgspec.structs.replace(scored, rows=rows, sequence=sequence))
-                labels.append(own := np.zeros(fraud.sum(), LABEL))
+                labels.append(own := LABEL.blank(fraud.sum()))
                 own["transaction"], own["outcome"] = rows["transaction"][fraud], FRAUD
                 own["time"] = rows["time"][fraud] + random.uniform(DAY, 7 * DAY, own.size)
-            learner.save(sweep=True)
+            learner.save(delete_expired=True)
     np.save(folder / "labels.npy", np.sort(np.concatenate(labels), order="time"))
     return {"Write the archive": _since(began)}
 
@@ -108,7 +108,7 @@ def _learn(folder: Path) -> dict[str, Figures]:
         steps["Open it"], began = _since(began), time.monotonic()
         for at in range(0, labels.size, _LABELS_TOGETHER):
             learner.add_labels(labels[at : at + _LABELS_TOGETHER])
-        learner.save(sweep=True)
+        learner.save(delete_expired=True)
         steps[f"Join {labels.size:,} labels"], began = _since(began), time.monotonic()
         learner.advance(_END)
         steps["Assess all risk"], began = _since(began), time.monotonic()

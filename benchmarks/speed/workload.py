@@ -16,13 +16,11 @@ import polars as pl
 from stream.events.frames import labels_of, transactions_of
 from stream.learning.learner import Learner
 from stream.offline.simulator import Scenario, traffic
-from stream.records.envelope import FORMAT_VERSION, pack, unpack
+from stream.records.envelope import pack, unpack
 from stream.records.log import Arrivals, ScoringConfig
-from stream.records.risk import RISK
 from stream.records.scored import LABEL, Scored
 from stream.records.text import keys_of
 from stream.records.transactions import shard_of
-from stream.scoring.clients import CLIENT
 from stream.scoring.scorer import Scorer, Snapshot
 from stream.settings import Settings
 
@@ -40,8 +38,9 @@ _SOURCES = (
     "stream/learning/*.py",
     "stream/models/*.py",
     "stream/offline/simulator.py",
-    "stream/scoring/features.py",
-    "stream/scoring/model.py",
+    "stream/features/*.py",
+    "stream/records/*.py",
+    "stream/scoring/*.py",
     "stream/settings.py",
 )
 
@@ -89,11 +88,11 @@ def label_messages_of(frame: pl.DataFrame) -> pl.DataFrame:
 
 def score(scorers: Sequence[Scorer], frame: pl.DataFrame) -> Iterator[Scored]:
     """With no broker, a shard at a time."""
-    batch, rules = transactions_of(_with_currency(frame), SETTINGS), ScoringConfig.of(SETTINGS)
+    batch, config = transactions_of(_with_currency(frame), SETTINGS), ScoringConfig.of(SETTINGS)
     shards = shard_of(batch.rows["client"], len(scorers))
     for scorer in scorers:
         yield scorer.score(
-            Arrivals(rules, batch.take(np.flatnonzero(shards == scorer.shard)))
+            Arrivals(config, batch.take(np.flatnonzero(shards == scorer.shard)))
         ).scored
 
 
@@ -107,7 +106,7 @@ def warm_scorers() -> list[Scorer]:
 @cache
 def warm_state() -> Path:
     """A folder with each shard's snapshot: its clients, the risk and a trained model."""
-    digest = hashlib.sha256(f"{FORMAT_VERSION}{CLIENT}{RISK}{Snapshot.__struct_fields__}".encode())
+    digest = hashlib.sha256()
     for path in sorted(path for pattern in _SOURCES for path in ROOT.glob(pattern)):
         digest.update(path.read_bytes())
     folder = CACHE / f"state-{digest.hexdigest()[:12]}"
@@ -124,7 +123,7 @@ def warm_state() -> Path:
 
 def _live_through_history(directory: Path) -> list[Scorer]:
     """Unlike a backtest, this updates the risk only daily and fits one model, at the end."""
-    scorers, waiting = [Scorer(shard) for shard in range(SETTINGS.shards)], np.zeros(0, LABEL)
+    scorers, waiting = [Scorer(shard) for shard in range(SETTINGS.shards)], LABEL.blank(0)
     with closing(Learner(directory, SETTINGS)) as learner:
         for day in islice(traffic(SCENARIO), HISTORY_DAYS):
             for scored in score(scorers, day):
@@ -137,7 +136,7 @@ def _live_through_history(directory: Path) -> list[Scorer]:
                 for scorer in scorers:
                     scorer.apply(risk)
         job = learner.refit_if_due()
-        if not job or not (refit := learner.conclude(*job.run())).model:
+        if not job or not (refit := learner.finish_refit(*job.run())).model:
             raise RuntimeError("the simulated history gave no model")
     for scorer in scorers:
         scorer.apply(refit)

@@ -50,8 +50,8 @@ def bootstrap(file: Path, settings: Settings) -> None:
             replay = Replay(Path(folder), settings, settings.shards)
             with closing(replay.learner):
                 async with Sender(settings) as sender:
-                    await seed(history, replay, Seeding(settings, sender))
-        clients = sum(scorer.clients.size for scorer in replay.scorers)
+                    await seed(history, replay, Seeding(history.settings_with_kinds(), sender))
+        clients = sum(scorer.clients.table.size for scorer in replay.scorers)
         return f"{clients:,} clients and the model {replay.learner.active_model.model.name}"
 
     seeded = on_kafka(settings, job)

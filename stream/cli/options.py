@@ -14,7 +14,12 @@ Command = Callable[..., None]
 history_file = click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 
 # A flag that is repeated names one item at a time.
-SINGULAR = {"attributes": "attribute", "rates": "rate", "fraud_values": "fraud-value"}
+SINGULAR = {
+    "attributes": "attribute",
+    "entities": "entity",
+    "rates": "rate",
+    "fraud_values": "fraud-value",
+}
 
 
 def flag_of(setting: str) -> str:

@@ -20,30 +20,34 @@ from stream.events.extraction import Columns, FieldExtractor
 from stream.events.messages import Label, Transaction
 from stream.events.money import Money
 from stream.events.values import Refusal
+from stream.records.schema import STANDARD_TEXT_FIELDS, Schema
 from stream.records.scored import LABEL
-from stream.records.text import keys_of
-from stream.records.transactions import TEXT_FIELDS, Transactions
-from stream.settings import DAY, MAX_ATTRIBUTES, Settings
+from stream.records.text import CATEGORY_FLOOR, keys_of
+from stream.records.transactions import Transactions
+from stream.settings import ATTRIBUTE_PREFIX, DAY, MAX_ATTRIBUTES, AttributeKind, Settings
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_CURRENCY = TEXT_FIELDS.index("currency")
+_CURRENCY = STANDARD_TEXT_FIELDS.index("currency")
 
 
 class TransactionDecoder:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._money = settings, Money(settings)
-        self._kinds = settings.attribute_kinds
+    def __init__(self, settings: Settings, schema: Schema | None = None) -> None:
+        """`schema` is by default the one that the settings give."""
+        self._settings = settings
+        self._schema = schema or Schema.of(settings)
+        self._money = Money(settings)
+        self._kinds = self._schema.extra_fields
         paths = {field: settings.map.get(field, field) for field in Transaction.__struct_fields__}
         # An attribute is looked up in the `attributes` object unless it is mapped elsewhere.
         self._keys = {name: name for name in self._kinds}
         for name in self._kinds.keys() & settings.map.keys():
-            if settings.map[name].startswith("attributes."):
-                self._keys[name] = settings.map[name].removeprefix("attributes.")
+            if settings.map[name].startswith(ATTRIBUTE_PREFIX):
+                self._keys[name] = settings.map[name].removeprefix(ATTRIBUTE_PREFIX)
             else:
                 del self._keys[name]
                 paths[name] = settings.map[name]
-        if any(path.startswith("attributes.") for path in paths.values()):
-            paths |= {name: f"attributes.{key}" for name, key in self._keys.items()}
+        if any(path.startswith(ATTRIBUTE_PREFIX) for path in paths.values()):
+            paths |= {name: ATTRIBUTE_PREFIX + key for name, key in self._keys.items()}
             self._keys = {}
             del paths["attributes"]
         self._extractor, self._has_object = FieldExtractor(paths), "attributes" in paths
@@ -53,18 +57,19 @@ class TransactionDecoder:
     ) -> tuple[Transactions, dict[int, Refusal]]:
         """A row for every message, and the rows among them that must be dropped."""
         columns = self._extractor.read(messages)
-        texts = [columns.raw(field) for field in TEXT_FIELDS]
+        texts = [columns.raw(field) for field in STANDARD_TEXT_FIELDS]
         numbers = self._attributes(columns, texts, len(messages))
-        batch = _build(columns, texts, numbers)
+        batch = _build(columns, texts, numbers[:, : len(self._schema.attributes)])
         rows = batch.rows
         rows["timestamp"] = times = _times(columns, columns.raw("timestamp"), self._settings)
+        rows["arrival"] = arrivals
         rows["time"] = _not_ahead(columns, times, arrivals)
         rows["amount"] = _amounts(columns)
         self._money.convert(rows)
         return batch, columns.refused
 
     def _attributes(self, columns: Columns, texts: list[list[Any]], count: int) -> np.ndarray:
-        """The attributes' numbers. Their text is added to `texts`."""
+        """The numbers of the fields that are not standard. Their text is added to `texts`."""
         objects = columns.raw("attributes") if self._has_object else []
         if self._keys or any(objects):
             objects = columns.read("attributes", objects, _read_object, {})
@@ -78,10 +83,30 @@ class TransactionDecoder:
             elif kind != "number" and _as(raw, list[str | None]) is not None:
                 texts.append([value or "" for value in raw])
             else:
-                read = columns.read(name, raw, partial(values.read_attribute, kind=kind), "")
+                is_declared = self._settings.extra_fields.get(name) is not None
+                reader = partial(values.read_attribute, kind=kind, is_declared=is_declared)
+                read = columns.read(name, raw, reader, "")
                 numbers[:, j] = [np.nan if type(value) is str else value for value in read]
                 texts.append([value if type(value) is str else "" for value in read])
         return numbers
+
+
+def kinds_seen(batch: Transactions, schema: Schema) -> dict[str, AttributeKind]:
+    """For each attribute that has no kind yet, the kind of most of its values in the batch.
+
+    A placeholder such as "N/A" says nothing, so an attribute with no other value is left out.
+    """
+    kinds: dict[str, AttributeKind] = {}
+    for attribute, column in zip(schema.attributes, batch.attributes.T, strict=True):
+        if attribute.kind is None:
+            is_placeholder = np.isin(
+                schema.keys_in(batch.text, attribute.field), keys_of(values.PLACEHOLDERS)
+            )
+            categories = np.count_nonzero((column >= CATEGORY_FLOOR) & ~is_placeholder)
+            numbers = np.count_nonzero(column < CATEGORY_FLOOR)
+            if numbers or categories:
+                kinds[attribute.name] = "number" if numbers > categories else "category"
+    return kinds
 
 
 class LabelDecoder:
@@ -96,7 +121,7 @@ class LabelDecoder:
     ) -> tuple[np.ndarray, dict[int, Refusal]]:
         """A `LABEL` row for every message, and the rows among them that must be dropped."""
         columns = self._extractor.read(messages)
-        rows = np.empty(len(messages), LABEL)
+        rows = LABEL.blank(len(messages))
         ids = columns.read("transaction_id", columns.raw("transaction_id"), values.read_id, "")
         rows["transaction"] = keys_of(ids)
         rows["outcome"] = columns.read("outcome", columns.raw("outcome"), values.read_outcome, 0)
@@ -130,10 +155,10 @@ def _build(columns: Columns, texts: list[list[Any]], numbers: np.ndarray) -> Tra
         flat = [""] * (len(numbers) * len(texts) + 1)
         for field, column in enumerate(texts):
             flat[field : -1 : len(texts)] = column
-        return Transactions.build("\0".join(flat), numbers)
+        return Transactions.build("\0".join(flat), len(texts), numbers)
 
     def check(field: int) -> None:
-        name = TEXT_FIELDS[field] if field < len(TEXT_FIELDS) else "attributes"
+        name = STANDARD_TEXT_FIELDS[field] if field < len(STANDARD_TEXT_FIELDS) else "attributes"
         reader = values.read_id if field < 2 else values.read_text
         texts[field] = columns.read(name, texts[field], reader, "")
 

@@ -5,29 +5,43 @@ import polars as pl
 
 from stream.events.messages import BLOCKED, FRAUD
 from stream.events.money import Money
+from stream.records.schema import Schema
 from stream.records.scored import LABEL
 from stream.records.text import keys_of
-from stream.records.transactions import TEXT_FIELDS, Transactions
-from stream.settings import Settings
+from stream.records.transactions import Transactions
+from stream.settings import AttributeKind, Settings
 
 
 def seconds(times: pl.Series) -> np.ndarray:
     return times.dt.epoch("us").to_numpy() / 1e6
 
 
+def schema_of(frame: pl.DataFrame | pl.LazyFrame, settings: Settings) -> Schema:
+    """The settings' schema, with each attribute of the kind that the history has it."""
+    schema, columns = Schema.of(settings), frame.collect_schema()
+    kinds: dict[str, AttributeKind] = {
+        attribute.name: "category" if columns[attribute.field] == pl.String else "number"
+        for attribute in schema.attributes
+    }
+    return schema.with_kinds(kinds)
+
+
 def transactions_of(frame: pl.DataFrame, settings: Settings) -> Transactions:
-    attributes = [f"attributes.{name}" for name in settings.attribute_kinds]
-    numbers = np.full((frame.height, len(attributes)), np.nan)
-    frame = frame.with_columns(pl.col("currency").str.to_uppercase())
-    texts = [frame[field] for field in TEXT_FIELDS]
-    for j, column in enumerate(map(frame.get_column, attributes)):
-        if column.dtype != pl.String:
-            numbers[:, j], column = column.to_numpy(), pl.repeat("", frame.height, eager=True)
-        texts.append(column)
-    fields = [pl.lit(text).fill_null("") for text in texts]
-    joined = pl.select(pl.concat_str(*fields, pl.lit(""), separator="\0").str.join("")).item()
-    batch = Transactions.build(joined, numbers)
-    batch.rows["timestamp"] = batch.rows["time"] = seconds(frame["timestamp"])
+    """Laid out as `schema_of` says."""
+    schema = schema_of(frame, settings)
+    numbers = np.full((frame.height, len(schema.attributes)), np.nan)
+    texts = {field: pl.col(field) for field in schema.text_fields}
+    texts["currency"] = pl.col("currency").str.to_uppercase()
+    for j, attribute in enumerate(schema.attributes):
+        if attribute.kind == "number":
+            numbers[:, j] = frame[attribute.field].to_numpy()
+            texts[attribute.field] = pl.lit("")
+    fields = [text.fill_null("") for text in texts.values()]
+    joined = frame.select(pl.concat_str(*fields, pl.lit(""), separator="\0").str.join("")).item()
+
+    batch = Transactions.build(joined, len(texts), numbers)
+    times = seconds(frame["timestamp"])
+    batch.rows["timestamp"] = batch.rows["time"] = batch.rows["arrival"] = times
     batch.rows["offset"] = np.arange(frame.height)
     batch.rows["amount"] = frame["amount"].to_numpy()
     Money(settings).convert(batch.rows)
@@ -37,7 +51,7 @@ def transactions_of(frame: pl.DataFrame, settings: Settings) -> Transactions:
 def labels_of(frame: pl.DataFrame) -> np.ndarray:
     """Frauds, each at the time it was reported. An unknown outcome is `blocked` from the start."""
     frame = reported(frame)
-    labels = np.empty(frame.height, LABEL)
+    labels = LABEL.blank(frame.height)
     labels["transaction"] = keys_of(frame["transaction_id"].to_list())
     labels["time"] = seconds(frame["timestamp"])
     labels["outcome"] = np.where(frame["outcome"] == "fraud", FRAUD, BLOCKED)

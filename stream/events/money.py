@@ -15,6 +15,11 @@ def unit_of(currency: str) -> float:
     return float(category_of(keys_of([currency.upper()])[0]))
 
 
+def comparable(units: np.ndarray, unit: float) -> np.ndarray:
+    """Whether amounts in these units may be set beside amounts in `unit`."""
+    return (units == unit) | (units == 0) | (unit == 0)
+
+
 class Money:
     """Fills in `value` and `unit`. Values may be compared only where their units are equal."""
 

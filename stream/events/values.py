@@ -8,10 +8,17 @@ import msgspec
 
 from stream.events.messages import OUTCOMES, Cause
 from stream.records.text import MAX_TEXT_BYTES
+from stream.settings import AttributeKind
 
 LARGEST_AMOUNT = 1e15
 # An epoch number is seconds from 1973, milliseconds from 1e11 on, and nothing from 1e14 on.
 EARLIEST_TIME, EARLIEST_MILLISECONDS, LATEST_MILLISECONDS = 1e8, 1e11, 1e14
+
+# What databases and data frames write for a missing value.
+NULL_WORDS = ["", "NULL", "null", "\\N", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>"]
+# These mean a missing number, time or label, but may be a real id or category: NA is Namibia.
+AMBIGUOUS_NULL_WORDS = ["NA", "None", "none", "NaT", "-", "?"]
+PLACEHOLDERS = [*NULL_WORDS, *AMBIGUOUS_NULL_WORDS]
 
 
 class Refusal(ValueError):
@@ -82,12 +89,25 @@ def read_outcome(value: Any) -> int:
     return OUTCOMES.index(value.lower())
 
 
-def read_attribute(value: Any, kind: str | None) -> float | str:
-    """A number, or a category's text, which is empty where the value is missing."""
-    if value is None or value == "":
+def read_attribute(value: Any, kind: AttributeKind | None, is_declared: bool) -> float | str:
+    """A number, or a category's text, which is empty where the value is missing.
+
+    With no `kind`, the value's own type decides. Text that is no number is refused where the
+    settings declare a number, and is missing where the deployment only found it to be one.
+    """
+    if value is None:
         return ""
-    if type(value) is bool:
-        return str(value).lower() if kind == "category" else float(value)
-    if kind == "category" or (kind is None and type(value) is str):
+    if kind is None:
+        kind = "category" if type(value) is str else "number"
+    if kind == "category":
+        if type(value) is bool or (type(value) is float and not value.is_integer()):
+            return str(value).lower()
         return read_text(value)
-    return read_number(value)
+    if type(value) is bool:
+        return float(value)
+    try:
+        return read_number(value)
+    except Refusal:
+        if type(value) is str and (value in PLACEHOLDERS or not is_declared):
+            return ""
+        raise

@@ -5,15 +5,14 @@ whatever a crash left beyond it is ignored.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from stream.learning.segments import Extent, GrowingSegment, Segment
-from stream.models.inputs import positions
+from stream.learning.segments import Extent, GrowingSegment, Segment, select_columns
+from stream.records.schema import Entity
 from stream.records.scored import SCORED, Scored
-from stream.records.text import Text
 
 
 class Archive:
@@ -34,7 +33,10 @@ class Archive:
 
     @property
     def end(self) -> int:
-        return sum((e.start + e.count for e in self.manifest[-1:]), 0)
+        if not self.segments:
+            return 0
+        last = self.segments[-1].extent
+        return last.start + last.count
 
     def resume(self) -> None:
         """Prepare to append."""
@@ -43,18 +45,11 @@ class Archive:
             self.segments[-1] = GrowingSegment(self._directory, self.segments[-1].extent)
 
     def append(self, scored: Scored) -> None:
-        last = self.segments[-1] if self.segments else None
-        if isinstance(last, GrowingSegment) and not last.can_take(scored):
-            last = self.segments[-1] = last.seal()
-        if not isinstance(last, GrowingSegment):
-            last = GrowingSegment(self._directory, Extent(self.end, scored.names))
-            self.segments.append(last)
-        last.append(scored)
+        self._segment_for(scored).append(scored)
 
     def flush(self) -> None:
-        for segment in self.segments[-1:]:
-            if isinstance(segment, GrowingSegment):
-                segment.flush()
+        if self.segments and isinstance(self.segments[-1], GrowingSegment):
+            self.segments[-1].flush()
         directory = os.open(self._directory, os.O_RDONLY)
         os.fsync(directory)
         os.close(directory)
@@ -62,8 +57,8 @@ class Archive:
     def expire(self, before: float) -> None:
         self.segments[:-1] = [s for s in self.segments[:-1] if s.extent.newest >= before]
 
-    def sweep(self) -> None:
-        """Delete the files that the manifest does not name. Call it once the manifest is saved."""
+    def delete_expired_files(self) -> None:
+        """Those that the manifest does not name. Call it once the manifest is saved."""
         kept = {segment.path("rows").stem for segment in self.segments}
         for path in self._directory.glob("[0-9]" * 13 + ".*"):
             if path.stem not in kept:
@@ -77,42 +72,67 @@ class Archive:
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The number of the first row with each transaction key, or -1."""
-        numbers, wanted = np.full(keys.size, -1), np.argsort(keys)
+        numbers = np.full(keys.size, -1)
+        unfound = np.argsort(keys)  # In order, so that each index is read from front to back.
         for segment in self.segments:
-            if wanted.size:
-                found = segment.find(keys[wanted])
-                numbers[wanted[found >= 0]] = segment.extent.start + found[found >= 0]
-                wanted = wanted[found < 0]
+            if unfound.size:
+                rows = segment.find(keys[unfound])
+                numbers[unfound[rows >= 0]] = segment.extent.start + rows[rows >= 0]
+                unfound = unfound[rows < 0]
         return numbers
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
-        rows = np.zeros(numbers.size, SCORED)
-        for segment, chosen, local in self._locate(numbers):
-            rows.put(chosen, segment.part("rows").take(local))
+        rows = SCORED.blank(numbers.size)
+        for segment, indices, segment_rows in self._locate(numbers):
+            rows.put(indices, SCORED.select(segment.part("rows").take(segment_rows)))
         return rows
 
     def features(self, numbers: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
         """A row for each name. What a segment did not record is missing."""
         features = np.full((numbers.size, len(names)), np.nan, np.float32)
-        for segment, chosen, local in self._locate(numbers):
-            stored = segment.part("features").take(local, 0)
-            if segment.extent.names != names:
-                at = positions(names, segment.extent.names)
-                stored = np.where(at >= 0, stored[:, at], np.nan)
-            features[chosen] = stored
+        for segment, indices, segment_rows in self._locate(numbers):
+            stored = segment.part("features").take(segment_rows, 0)
+            features[indices] = select_columns(stored, segment.extent.names, names)
         return np.ascontiguousarray(features.T)
 
-    def text(self, number: int) -> tuple[tuple[str, ...], list[str]]:
-        """A row's feature names and its text fields."""
-        segment, _, (row,) = next(self._locate(np.array([number])))
-        ends = segment.part("ends")
-        buffer = np.array(segment.part("text")[ends[row - 1] if row else 0 : ends[row]])
-        return segment.extent.names, Text(buffer, np.array([0, buffer.size])).rows()[0]
+    def entity_keys(
+        self, numbers: np.ndarray, entities: Sequence[Entity]
+    ) -> dict[Entity, np.ndarray]:
+        """The key of each row's id. It is 0 where there was none, or none was recorded."""
+        keys = {entity: np.zeros(numbers.size, np.uint64) for entity in entities}
+        for segment, indices, segment_rows in self._locate(numbers):
+            text = segment.text(segment_rows)
+            for entity in entities:
+                keys[entity][indices] = segment.extent.schema.keys_in(text, entity.field)
+        return keys
+
+    def text(self, number: int) -> tuple[Extent, list[str]]:
+        """A row's text fields, with the extent that names them and its features."""
+        segment, _, segment_rows = next(self._locate(np.array([number])))
+        return segment.extent, segment.text(segment_rows).rows()[0]
+
+    def _segment_for(self, scored: Scored) -> GrowingSegment:
+        names, schema = scored.names, scored.schema
+        last = self.segments[-1] if self.segments else None
+        if isinstance(last, GrowingSegment):
+            if last.has_room_for(scored) and last.has_columns_for(scored):
+                return last
+            if last.has_room_for(scored):
+                # In a rolling restart, scorers with different features take turns. A segment with
+                # the columns of both takes them all.
+                names = tuple(dict.fromkeys(names + last.extent.names))
+                schema = schema.merge(last.extent.schema)
+            self.segments[-1] = last.seal()
+        segment = GrowingSegment(self._directory, Extent(self.end, names, schema))
+        self.segments.append(segment)
+        return segment
 
     def _locate(self, numbers: np.ndarray) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:
-        owners = np.searchsorted([s.extent.start for s in self.segments], numbers, "right") - 1
+        """Each segment that has some of these rows, their indices in `numbers`, and in it."""
+        starts = [segment.extent.start for segment in self.segments]
+        owners = np.searchsorted(starts, numbers, "right") - 1
         for owner in np.unique(owners[owners >= 0]).tolist():
             segment = self.segments[owner]
-            local = numbers - segment.extent.start
-            chosen = np.flatnonzero((owners == owner) & (local < segment.extent.count))
-            yield segment, chosen, local[chosen]
+            segment_rows = numbers - segment.extent.start
+            indices = np.flatnonzero((owners == owner) & (segment_rows < segment.extent.count))
+            yield segment, indices, segment_rows[indices]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream.scoring.features import declaration
+from stream.features.catalogue import Catalogue
 from stream.scoring.model import Model, Reference
 
 SCORE = "fraud_probability"
@@ -11,17 +11,20 @@ _CALENDAR = ("hour", "weekday")
 
 
 def reference_of(
-    model: Model, names: tuple[str, ...], features: np.ndarray, threshold: float
+    model: Model, catalogue: Catalogue, features: np.ndarray, threshold: float
 ) -> Reference:
-    watched = [n for n in names if "trees" in declaration(n).readers and n not in _CALENDAR]
-    columns = [model.predict(names, features), *(features[names.index(name)] for name in watched)]
+    names = catalogue.names
+    watched = [n for n in names if "trees" in catalogue[n].models and n not in _CALENDAR]
+    scores = model.predict(names, features)
+    columns = [scores, *(features[names.index(name)] for name in watched)]
     edges = np.zeros((len(columns), _BINS - 1), np.float32)
     for row, column in zip(edges, columns, strict=True):
-        if (present := np.sort(column[~np.isnan(column)])).size:
+        present = np.sort(column[~np.isnan(column)])
+        if present.size:
             row[:] = present[np.arange(1, _BINS) * present.size // _BINS]
     shares = np.array(list(map(_shares, columns, edges)), np.float32)
-    rates = float(columns[0].mean()), float((columns[0] > threshold).mean())
-    return Reference(*rates, (SCORE, *watched), edges, shares)
+    alert_rate = float((scores > threshold).mean())
+    return Reference(float(scores.mean()), alert_rate, (SCORE, *watched), edges, shares)
 
 
 def drift(model: Model, names: tuple[str, ...], features: np.ndarray) -> dict[str, float]:

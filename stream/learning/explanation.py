@@ -13,7 +13,7 @@ from stream.learning.archive import Archive
 from stream.learning.ledger import Ledger
 from stream.records.text import keys_of
 from stream.scoring.model import load_model
-from stream.scoring.reasons import FeatureReader, reasons
+from stream.scoring.reasons import FeatureReader
 
 _REASONS = 6
 
@@ -45,30 +45,39 @@ def explain_transaction(directory: Path, transaction_id: str) -> Explanation:
         raise InputError(f"transaction id: {refusal.detail}") from None
     with closing(Ledger(directory, create=False)) as ledger:
         archive = Archive(directory / "archive", ledger.progress().manifest)
-        if (number := archive.find(key))[0] < 0:
+        numbers = archive.find(key)
+        if numbers[0] < 0:
             raise InputError(
                 f"no transaction {transaction_id!r} is among the {archive.end - archive.start:,} "
                 f"in {directory}; a new one takes a few seconds to get there"
             )
-        row, labels = archive.rows(number)[0], ledger.labels(key)
-        packed = ledger.model(int(row["model"]))
-    if row["model"] and not packed:
+        (row,) = archive.rows(numbers)
+        labels = ledger.labels(key)
+        packed_model = ledger.model(int(row["model"]))
+    if row["model"] and not packed_model:
         raise InputError("the learner has not yet read the model that scored it; try again")
-    model, (names, text) = load_model(packed), archive.text(int(number[0]))
-    features, reader = archive.features(number, names), FeatureReader(names)
+
+    model = load_model(packed_model)
+    extent, text = archive.text(int(numbers[0]))
+    fields = dict(zip(extent.schema.text_fields, text, strict=True))
+    features = archive.features(numbers, extent.names)
+    reader = FeatureReader(extent.schema, extent.names)
     return Explanation(
-        text[0],
-        text[1],
-        text[2] or None,
-        datetime.fromtimestamp(row["time"], UTC),
-        float(row["fraud_probability"]),
-        float(row["intensity_probability"]),
-        round(float(row["threshold"]), 7),
-        bool(row["alert"]),
-        model.name,
-        reasons(model, names, features, [text], _REASONS)[0],
-        {name: reader.value(name, features[:, 0], text) for name in names},
-        [
+        transaction_id=fields["transaction_id"],
+        client_id=fields["client_id"],
+        merchant_id=fields["merchant_id"] or None,
+        timestamp=datetime.fromtimestamp(row["time"], UTC),
+        fraud_probability=float(row["fraud_probability"]),
+        intensity_probability=float(row["intensity_probability"]),
+        threshold=round(float(row["threshold"]), 7),
+        alert=bool(row["alert"]),
+        model=model.name,
+        reasons=reader.reasons(model, features, [text], _REASONS)[0],
+        features={
+            name: reader.value(index, features[:, 0], text)
+            for index, name in enumerate(extent.names)
+        },
+        labels=[
             PastLabel(OUTCOMES[outcome], datetime.fromtimestamp(time, UTC))
             for _, time, outcome in labels
         ],

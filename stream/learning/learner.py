@@ -10,56 +10,67 @@ import numpy as np
 
 from stream.errors import InputError
 from stream.events.messages import DeadLetter
+from stream.features.catalogue import catalogue_of
 from stream.learning.archive import Archive
 from stream.learning.cases import Cases
 from stream.learning.ledger import Ledger
-from stream.learning.refit import LEAST_FRAUDS, RefitJob
-from stream.learning.risk import assess
-from stream.learning.sample import LEAST_MATURITY, Sampler
+from stream.learning.refit import MIN_FRAUDS, RefitJob
+from stream.learning.risk import assess_risk
+from stream.learning.sample import MIN_MATURITY, TIME_TOLERANCE, Sampler
 from stream.learning.schedule import Schedule
 from stream.learning.volume import Volumes
 from stream.models.late_labels import Delay
 from stream.records.control import Pin, Refit, Verdict
-from stream.records.risk import ENTITIES, Risk, Stamp
-from stream.records.scored import Scored
-from stream.scoring.features import names_with
-from stream.scoring.model import load_model
-from stream.scoring.scorer import ActiveModel
+from stream.records.risk import RISK, Risk, Stamp
+from stream.records.schema import CLIENT, Schema
+from stream.records.scored import SCORED, Scored
+from stream.scoring.active_model import ActiveModel
+from stream.scoring.model import Model, load_model
 from stream.settings import DAY, Settings
 
-_RISK_ROWS = 4_000  # In one record.
+_RISK_ROWS_PER_RECORD = 4_000
 _RECENT_ROWS = 10_000
 
 
 class Learner:
     """Only the archive, the labels and the models are stored. The rest is derived at the start."""
 
-    def __init__(self, directory: Path, settings: Settings) -> None:
-        self.settings, self.names = settings, names_with(tuple(settings.attribute_kinds))
+    def __init__(self, directory: Path, settings: Settings, schema: Schema | None = None) -> None:
+        """`schema` is by default the one that the settings give."""
+        self.settings = settings
         self._lock = _lock(directory)
         self.ledger = Ledger(directory, create=True)
         self.progress = self.ledger.progress()
         self.archive = Archive(directory / "archive", self.progress.manifest)
         self.archive.resume()
-        self.volumes = Volumes()
-        for segment in self.archive.segments:
-            self.volumes.add(segment.part("rows").copy())
-        self.cases = Cases(self.ledger, self.archive)
-        self.active_model, self._schedule = ActiveModel(), Schedule(settings.refit_interval)
+        self.catalogue = catalogue_of(schema or Schema.of(settings))
+        self._load_volumes_and_cases()
+        self.active_model = ActiveModel()
         self.delay = Delay.estimate(np.zeros(0), np.zeros(0))
+        self._schedule = Schedule(settings.refit_interval)
         self.take_over(epoch=0)
 
     def take_over(self, epoch: int) -> None:
-        """Stamp what follows with `epoch`, and say everything again at the next `advance`."""
-        self._stamp, self._rolled_on = (epoch, 0), -1
-        self._since_delay, self._tried = 0, False
-        frauds = self.cases.frauds
+        """Stamp what follows with `epoch`, and publish all risk again at the next `advance`."""
+        self._stamp = (epoch, 0)
+        self._refreshed_on_day = -1
+        self._changes_since_delay_estimate = 0
+        self._has_tried_refit = False
         self.cases.take_changes()
-        # A bootstrap's last labels are dated after its last transaction, and are no news.
+        frauds = self.cases.frauds
+        # A bootstrap's last labels are dated after its last transaction, and are not new.
         newest = max((extent.newest for extent in self.archive.manifest), default=0)
-        news = (frauds["reported"] > self._schedule.last) & (frauds["reported"] <= newest)
-        self._schedule.restart(frauds.compress(~news))
-        self._schedule.note(frauds.compress(news))
+        is_new = (frauds["reported"] > self._schedule.last_refit) & (frauds["reported"] <= newest)
+        self._schedule.restart(frauds.compress(~is_new))
+        self._schedule.count_changes(frauds.compress(is_new))
+
+    def use_schema(self, schema: Schema) -> None:
+        has_new_entities = schema.entities != self.catalogue.schema.entities
+        self.catalogue = catalogue_of(schema)
+        if has_new_entities:
+            self._load_volumes_and_cases()
+            self.cases.take_changes()
+            self._refreshed_on_day = -1
 
     def close(self) -> None:
         self.ledger.close()
@@ -68,6 +79,15 @@ class Learner:
     @property
     def clock(self) -> float:
         return self.progress.clock
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the features that it learns from."""
+        return self.catalogue.names
+
+    @property
+    def champion(self) -> Model:
+        return load_model(self.active_model.champion)
 
     def add_scored(self, scored: Scored) -> int:
         """Returns how many rows were new. A scorer repeats some after a crash."""
@@ -78,69 +98,60 @@ class Learner:
             scored = scored.take(np.arange(repeated, len(scored)))
         self.progress.sequences[scored.shard] = scored.sequence + len(scored)
         self.archive.append(scored)
-        self.volumes.add(scored.rows)
-        self.cases.meet(scored.rows["transaction"])
+        self.volumes.add(scored.rows, scored.text, scored.schema)
+        self.cases.join_pending_labels(scored.rows["transaction"])
         return len(scored)
 
     def add_labels(
         self,
         labels: np.ndarray,
         now: float = 0.0,
-        letter_of: Callable[[int], DeadLetter] | None = None,
+        dead_letter_of: Callable[[int], DeadLetter] | None = None,
     ) -> Counter[str]:
-        return self.cases.add_labels(labels, now, letter_of)
+        return self.cases.add_labels(labels, now, dead_letter_of)
 
     def advance(self, now: float) -> list[Risk]:
         """Move the clock. Returns the risk that labels have changed, and once a day all risk."""
         now = self.progress.clock = max(now, self.clock)
-        changed, cases = self.cases.take_changes(), self.cases.all
-        self._since_delay += changed.size
-        self._schedule.note(changed)
-        rolling = now // DAY != self._rolled_on
-        if not rolling and not changed.size:
+        changed = self.cases.take_changes()
+        self._changes_since_delay_estimate += changed.size
+        self._schedule.count_changes(changed)
+        is_new_day = now // DAY != self._refreshed_on_day
+        if not is_new_day and not changed.size:
             return []
-        if rolling or self._since_delay > 0.05 * cases.size:
+        if is_new_day or self._changes_since_delay_estimate > 0.05 * self.cases.all.size:
             self._estimate_delay(now)
-        if rolling:  # Reversed frauds too, in case an earlier learner died before it said so.
-            changed = cases.compress(~np.isnan(cases["reported"]))
-        subjects = {entity: changed[entity] for entity in ENTITIES}
-        if rolling:
-            merchants = self.volumes.merchants
-            subjects["merchant"] = np.append(subjects["merchant"], merchants.keys[: merchants.size])
-        rows = assess(subjects, cases, self.volumes, self.delay, now, self.settings)
-        if rolling:
-            self._rolled_on = int(now // DAY)
-            self.cases.expire(now - self.settings.retention)
-            self.archive.expire(now - self.settings.retention)
-            self.volumes.expire(now)
-        starts = range(0, rows.size, _RISK_ROWS)
-        return [Risk(self._next_stamp(), rows[at : at + _RISK_ROWS]) for at in starts]
+        rows = self._refresh_all_risk() if is_new_day else self._assess(changed)
+
+        max_rows = max(self.settings.clients_per_shard // 2, 2**16)
+        starts = range(0, rows.size, _RISK_ROWS_PER_RECORD)
+        parts = (rows[start : start + _RISK_ROWS_PER_RECORD] for start in starts)
+        return [Risk(self._next_stamp(), part, max_rows) for part in parts]
+
+    def sampler(self) -> Sampler:
+        """A view of what is known now, from which training samples can be drawn."""
+        cases = self.cases.all.copy()
+        return Sampler(self.archive.frozen(), self.catalogue, cases, self.delay, self._data_end())
 
     def refit_if_due(self) -> RefitJob | None:
-        champion = load_model(self.active_model.champion)
-        other_decider = champion.id and champion.decider != self.settings.decider
-        if not self._schedule.is_due(self.clock) and (self._tried or not other_decider):
+        champion = self.champion
+        decider_changed = champion.id and champion.decider != self.settings.decider
+        if not (
+            self._schedule.is_due(self.clock) or (decider_changed and not self._has_tried_refit)
+        ):
             return None
-        frauds = self.cases.frauds
-        # Silence on the label feed is no evidence of honesty, so the data ends at the last report.
-        as_of = min(self.clock, frauds["reported"].max(initial=0))
+        as_of = self._data_end()
         self._estimate_delay(as_of)
-        age = as_of + 1e-3 - frauds["time"]
-        usable = (self.delay.quantile(LEAST_MATURITY) <= age) & (
-            age < self.settings.training_window
-        )
-        frauds = frauds.compress(usable & (frauds["reported"] <= as_of))
-        if frauds.size < LEAST_FRAUDS:
+        frauds = self._frauds_to_learn_from(as_of)
+        if frauds.size < MIN_FRAUDS:
             return None
         self._schedule.restart(frauds)
-        self._schedule.last, self._tried = self.clock, True
-        sampler = Sampler(
-            self.archive.frozen(), self.names, self.cases.all.copy(), self.delay, as_of
-        )
+        self._schedule.last_refit = self.clock
+        self._has_tried_refit = True
         frauds = frauds.take(np.argsort(frauds["time"], kind="stable"))
-        return RefitJob(sampler, frauds, self.recent_rows(), champion, self.settings)
+        return RefitJob(self.sampler(), frauds, self.recent_rows(), champion, self.settings)
 
-    def conclude(self, verdict: Verdict, model: bytes | None) -> Refit:
+    def finish_refit(self, verdict: Verdict, model: bytes | None) -> Refit:
         refit = Refit(self._next_stamp(), verdict, model)
         self.follow(refit)
         return refit
@@ -148,34 +159,86 @@ class Learner:
     def follow(self, record: Refit | Pin) -> None:
         self.active_model.follow(record)
         if isinstance(record, Refit):
-            self._schedule.last = max(self._schedule.last, record.verdict.as_of)
+            self._schedule.last_refit = max(self._schedule.last_refit, record.verdict.as_of)
         if record.model:
             self.ledger.keep_model(load_model(record.model).id, record.model)
 
     def recent_rows(self) -> np.ndarray:
         """The numbers of rows spread over about the last day, or further back if those are few."""
-        first, end = self.archive.start, self.archive.end
-        span = max(
-            int(self.volumes.totals(self.clock)["transactions"][:2].max()), _RECENT_ROWS // 4
-        )
-        return np.arange(max(end - span, first), end, span // _RECENT_ROWS + 1)
+        today_and_yesterday = self.volumes.totals(self.clock)["transactions"][:2]
+        span = max(int(today_and_yesterday.max()), _RECENT_ROWS // 4)
+        start = max(self.archive.end - span, self.archive.start)
+        return np.arange(start, self.archive.end, span // _RECENT_ROWS + 1)
 
-    def save(self, *, sweep: bool) -> None:
-        """Make all that was added durable, with `progress`. Don't sweep under a running refit."""
+    def save(self, *, delete_expired: bool) -> None:
+        """Make all that was added durable. A running refit may still need the expired files."""
         self.archive.flush()
         self.progress.manifest = self.archive.manifest
         self.ledger.commit(self.progress)
-        if sweep:
-            self.archive.sweep()
+        if delete_expired:
+            self.archive.delete_expired_files()
+
+    def _load_volumes_and_cases(self) -> None:
+        entities = self.catalogue.schema.entities
+        self.volumes = Volumes(entities)
+        for segment in self.archive.segments:
+            rows = SCORED.select(segment.part("rows").copy())
+            self.volumes.add(rows, segment.text(np.arange(rows.size)), segment.extent.schema)
+        self.cases = Cases(self.ledger, self.archive, (CLIENT, *entities))
+
+    def _assess(self, cases: np.ndarray, *, with_every_rate: bool = False) -> np.ndarray:
+        """The risk of these cases' clients and entities."""
+        parts = []
+        for entity in (CLIENT, *self.catalogue.schema.entities):
+            keys = cases[entity.field]
+            if with_every_rate and entity.has_fraud_rate:
+                keys = np.append(keys, self.volumes.by_entity[entity].used_keys)
+            parts.append(
+                assess_risk(
+                    entity,
+                    keys,
+                    self.cases.all,
+                    self.volumes,
+                    self.delay,
+                    self.clock,
+                    self.settings,
+                )
+            )
+        return RISK.concatenate(parts)
+
+    def _refresh_all_risk(self) -> np.ndarray:
+        """The day's work: assess everyone, then drop what has outlived the retention."""
+        # Reversed frauds too, in case an earlier learner died before it published the reversal.
+        ever_frauds = self.cases.all.compress(~np.isnan(self.cases.all["reported"]))
+        rows = self._assess(ever_frauds, with_every_rate=True)
+        self._refreshed_on_day = int(self.clock // DAY)
+        self.cases.expire(self.clock - self.settings.retention)
+        self.archive.expire(self.clock - self.settings.retention)
+        self.volumes.expire(self.clock)
+        return rows
+
+    def _data_end(self) -> float:
+        """Silence on the label feed is no evidence of honesty, so data ends at the last report."""
+        return min(self.clock, self.cases.frauds["reported"].max(initial=0))
+
+    def _frauds_to_learn_from(self, as_of: float) -> np.ndarray:
+        frauds = self.cases.frauds
+        ages = as_of + TIME_TOLERANCE - frauds["time"]
+        is_mature = ages >= self.delay.quantile(MIN_MATURITY)
+        is_in_window = ages < self.settings.training_window
+        return frauds.compress(is_mature & is_in_window & (frauds["reported"] <= as_of))
 
     def _estimate_delay(self, now: float) -> None:
         frauds = self.cases.frauds
-        delays, ages = frauds["reported"] - frauds["time"], now - frauds["time"]
-        seen = (delays <= self.settings.label_horizon) & (delays <= ages + 1e-3)
-        self.delay, self._since_delay = Delay.estimate(delays[seen].round(3), ages[seen] + 1e-3), 0
+        delays = frauds["reported"] - frauds["time"]
+        ages = now - frauds["time"] + TIME_TOLERANCE
+        is_seen = (delays <= self.settings.label_horizon) & (delays <= ages)
+        self.delay = Delay.estimate(delays[is_seen].round(3), ages[is_seen])
+        self._changes_since_delay_estimate = 0
 
     def _next_stamp(self) -> Stamp:
-        self._stamp = self._stamp[0], self._stamp[1] + 1
+        epoch, count = self._stamp
+        self._stamp = epoch, count + 1
         return self._stamp
 
 

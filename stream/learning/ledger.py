@@ -11,30 +11,19 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from stream.errors import FormatError, InputError
+from stream.errors import FormatError, InputError, NewerFormatError
 from stream.events.messages import GENUINE, DeadLetter
 from stream.learning.segments import Extent
-from stream.records.envelope import FORMAT_VERSION, pack, unpack
+from stream.records.envelope import pack, unpack
+from stream.records.migrations import LEDGER_SCRIPTS
 
 FILE = "ledger.sqlite"
-_TABLES = f"""
-    PRAGMA journal_mode = WAL;
-    BEGIN;
-    CREATE TABLE progress (packed BLOB);
-    CREATE TABLE models (id INTEGER PRIMARY KEY, packed BLOB);
-    CREATE TABLE labels (key INTEGER, time REAL, outcome INTEGER, PRIMARY KEY (key, time, outcome))
-        WITHOUT ROWID;
-    CREATE TABLE pending (key INTEGER, time REAL, since REAL, letter BLOB);
-    CREATE INDEX pending_by_key ON pending (key);
-    PRAGMA user_version = {FORMAT_VERSION};
-    COMMIT;
-"""
 _AMONG = "key IN (SELECT value FROM json_each(?))"
 
 Entry = tuple[int, float, int]  # A label: its transaction's key as a signed number, time, outcome.
 
 
-class Progress(msgspec.Struct):
+class Progress(msgspec.Struct, forbid_unknown_fields=True):
     manifest: list[Extent] = []
     sequences: dict[int, int] = {}  # The next row expected from each shard.
     offsets: dict[str, int] = {}  # The next record to read, by topic and partition.
@@ -49,19 +38,23 @@ class Ledger:
             raise InputError(f"{directory} holds no archive; give the learner's --data-dir")
         try:
             self._db = sqlite3.connect(path, check_same_thread=False)
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if version == 0 and create:
-                self._db.executescript(_TABLES)
-            elif version != FORMAT_VERSION:
-                raise FormatError(
-                    f"{path} has format {version}; this release reads {FORMAT_VERSION}"
-                )
+            self._migrate(path)
         except sqlite3.DatabaseError as error:
             raise FormatError(f"{path} cannot be opened: {error}") from None
 
+    def _migrate(self, path: Path) -> None:
+        """Each script is one transaction, so an interrupted migration can be run again."""
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version > len(LEDGER_SCRIPTS):
+            evidence = f"format {version}, where this one reads up to {len(LEDGER_SCRIPTS)}"
+            raise NewerFormatError(evidence, str(path))
+        for next_version, script in enumerate(LEDGER_SCRIPTS[version:], version + 1):
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {next_version}; COMMIT;")
+
     def progress(self) -> Progress:
         found = self._db.execute("SELECT packed FROM progress").fetchone()
-        return unpack(found[0], Progress) if found else Progress()
+        return unpack(found[0], Progress, "the archive's manifest") if found else Progress()
 
     def commit(self, progress: Progress) -> None:
         self._db.execute("REPLACE INTO progress (rowid, packed) VALUES (1, ?)", [pack(progress)])

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stream.events.money import comparable
 from stream.learning.volume import DAYS, Volumes, maturity_by_day
 from stream.models.late_labels import Delay
-from stream.scoring.scorer import comparable
 from stream.settings import DAY
 
 _SPAN = 30  # Days, beyond the median delay.

@@ -1,4 +1,4 @@
-"""What confirmed frauds say of clients, merchants and devices.
+"""What confirmed frauds say of clients and entities.
 
 Each value is worked out afresh from the frauds that stand, so a reversal leaves no trace.
 """
@@ -10,58 +10,73 @@ from stream.events.messages import FRAUD
 from stream.learning.volume import DAYS, Volumes, maturity_by_day
 from stream.models import intensity
 from stream.models.late_labels import Delay
-from stream.records.keyed_table import KeyedTable
-from stream.records.risk import ENTITIES, RISK, no_risk, risk_keys
-from stream.records.transactions import joined
+from stream.records.risk import RISK
+from stream.records.rows import Column, RowType
+from stream.records.schema import CLIENT, Entity
 from stream.settings import DAY, Settings
 
-_USUAL_RATE = 0.005  # What a merchant's rate is shrunk towards,
-_SHRINKAGE = (5.0, 2.0)  # by this many transactions over the long window and the short one.
+# A fraud rate is shrunk towards the usual one, as if so many more transactions had been seen.
+_USUAL_RATE = 0.005
+_LONG_SHRINKAGE = 5.0
+_SHORT_SHRINKAGE = 2.0
+
+# The columns of a case that the kernels read, so that a new entity needs no compiling.
+_FRAUD = RowType(
+    Column("time", "f8"),
+    Column("reported", "f8"),
+    Column("client_since", "f8"),
+    Column("ordinary", "?"),
+)
 
 
-def assess(
-    subjects: dict[str, np.ndarray],
+def assess_risk(
+    entity: Entity,
+    keys: np.ndarray,
     cases: np.ndarray,
     volumes: Volumes,
     delay: Delay,
     now: float,
     settings: Settings,
 ) -> np.ndarray:
-    """A `RISK` row for each of the subjects, which are keys by entity."""
-    short, long = float(settings.short_window), float(settings.long_window)
-    standing = (cases["outcome"] == FRAUD) & (cases["time"] >= now - settings.retention)
-    parts = []
-    for entity in ENTITIES:
-        if not (keys := np.unique(subjects[entity][subjects[entity] > 0])).size:
-            continue
-        table = KeyedTable(np.dtype(bool), 4 * keys.size)
-        table.place(keys)
-        owners = table.find(cases[entity])
-        chosen = np.flatnonzero((owners >= 0) & standing)
-        order = cases["transaction"][chosen], cases["time"][chosen], owners[chosen]
-        chosen = chosen[np.lexsort(order)]
-        frauds = cases.take(chosen)
-        bounds = np.searchsorted(owners[chosen], np.arange(keys.size + 1))
+    """A `RISK` row for each of these ids of one entity, or of clients."""
+    keys = np.unique(keys[keys > 0])
+    rows = RISK.blank(keys.size)
+    if not keys.size:
+        return rows
+    rows["key"] = entity.salted(keys)
+    rows["as_of"] = now
 
-        rows = no_risk(keys.size)
-        rows["key"], rows["as_of"] = risk_keys(entity, keys), now
-        _weigh(frauds, bounds, short, long, delay.quantile(0.5), rows)
-        if entity == "client":
-            degree = intensity.DEGREES.get(settings.intensity, intensity.DEGREES["linear"])
-            _fit_intensities(frauds, bounds, now, float(settings.intensity_window), degree, rows)
-        elif entity == "merchant":
-            merchants, maturity = volumes.merchants, maturity_by_day(delay, now)
-            _rates(merchants.rows, merchants.find(keys), maturity, now, short, long, rows)
-        parts.append(rows)
-    return joined(parts, RISK)
+    short_window, long_window = float(settings.short_window), float(settings.long_window)
+    frauds, bounds = _group_frauds(cases, entity, keys, now - settings.retention)
+    _count_frauds(frauds, bounds, short_window, long_window, delay.quantile(0.5), rows)
+    if entity == CLIENT:
+        degree = intensity.DEGREES.get(settings.intensity, intensity.DEGREES["linear"])
+        _fit_intensities(frauds, bounds, now, float(settings.intensity_window), degree, rows)
+    if entity.has_fraud_rate:
+        table, maturity = volumes.by_entity[entity], maturity_by_day(delay, now)
+        _fill_rates(table.rows, table.find(keys), maturity, now, short_window, long_window, rows)
+    return rows
+
+
+def _group_frauds(
+    cases: np.ndarray, entity: Entity, sorted_keys: np.ndarray, since: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The frauds of these keys, by key and then by time, and where each key's begin and end."""
+    owners = np.searchsorted(sorted_keys, cases[entity.field]).clip(max=sorted_keys.size - 1)
+    is_owned = sorted_keys[owners] == cases[entity.field]
+    indices = np.flatnonzero(is_owned & (cases["outcome"] == FRAUD) & (cases["time"] >= since))
+    order = np.lexsort((cases["transaction"][indices], cases["time"][indices], owners[indices]))
+    indices = indices[order]
+    bounds = np.searchsorted(owners[indices], np.arange(sorted_keys.size + 1))
+    return _FRAUD.select(cases.take(indices)), bounds
 
 
 @njit(cache=True, nogil=True)
-def _weigh(
+def _count_frauds(
     frauds: np.ndarray,
     bounds: np.ndarray,
-    short: float,
-    long: float,
+    short_window: float,
+    long_window: float,
     delay: float,
     rows: np.ndarray,
 ) -> None:
@@ -69,17 +84,18 @@ def _weigh(
     for i, row in enumerate(rows):
         for fraud in frauds[bounds[i] : bounds[i + 1]]:
             time = fraud["time"]
-            if not time - row["last"] <= 2 * short:
+            if np.isnan(row["last"]) or time - row["last"] > 2 * short_window:
                 row["first"] = time
             if row["frauds"]:
-                row["frauds"] *= np.exp((row["last"] - time) / long)
-                row["recent_frauds"] *= np.exp((row["last"] - time) / short)
-                row["recent_ordinary"] *= np.exp((row["last"] - time) / short)
+                row["frauds"] *= np.exp((row["last"] - time) / long_window)
+                row["recent_frauds"] *= np.exp((row["last"] - time) / short_window)
+                row["recent_ordinary"] *= np.exp((row["last"] - time) / short_window)
             row["frauds"] += 1
             row["recent_frauds"] += 1
-            row["last"], row["delay"] = time, delay
+            row["last"] = time
+            row["delay"] = delay
             if fraud["ordinary"]:
-                if not time - row["ordinary_last"] <= 2 * short:
+                if np.isnan(row["ordinary_last"]) or time - row["ordinary_last"] > 2 * short_window:
                     row["ordinary_first"] = time
                 row["recent_ordinary"] += 1
                 row["ordinary_last"] = time
@@ -96,43 +112,52 @@ def _fit_intensities(
             continue
         # A day early, so that a fraud on a client's first transaction has a waiting time.
         origin = own["client_since"].min() - DAY
-        end = max(now, row["last"]) if window else own["reported"].max()
-        row["origin"] = origin = max(origin, end - window) if window else origin
+        if window:
+            end = max(now, row["last"])
+            origin = max(origin, end - window)
+        else:
+            end = own["reported"].max()
         days = (own["time"][own["time"] > origin] - origin) / DAY
+        row["origin"] = origin
         row["a"], row["b"], row["c"] = intensity.fit(days, (end - origin) / DAY, degree)
 
 
 @njit(cache=True, nogil=True)
-def _rates(
+def _fill_rates(
     volumes: np.ndarray,
-    found: np.ndarray,
+    indices: np.ndarray,
     maturity: np.ndarray,
     now: float,
-    short: float,
-    long: float,
+    short_window: float,
+    long_window: float,
     rows: np.ndarray,
 ) -> None:
     """Frauds over the transactions that could have been reported by now, both faded alike."""
-    today, ages = int(now // DAY), now % DAY + DAY * (np.arange(DAYS) - 0.5)
+    today = int(now // DAY)
+    ages = now % DAY + DAY * (np.arange(DAYS) - 0.5)
     lag = ages[np.argmax(maturity >= maturity.max() / 2)]  # The weights are about 1 at this age.
-    slow, fast = np.exp((lag - ages) / long) * maturity, np.exp((lag - ages) / short) * maturity
+    long_weights = np.exp((lag - ages) / long_window) * maturity
+    short_weights = np.exp((lag - ages) / short_window) * maturity
     for i, row in enumerate(rows):
         volume = recent_volume = clean = 0.0
-        if found[i] >= 0:
-            newest, counts = volumes[found[i]]["day"], volumes[found[i]]["counts"]
-            for age in range(max(today - newest, 0), min(DAYS - (newest - today), DAYS)):
+        if indices[i] >= 0:
+            counts = volumes[indices[i]]["counts"]
+            newest_age = today - volumes[indices[i]]["newest_day"]
+            for age in range(max(newest_age, 0), min(newest_age + DAYS, DAYS)):
                 count = counts[(today - age) % DAYS]
-                volume += count * slow[age]
-                recent_volume += count * fast[age]
+                volume += count * long_weights[age]
+                recent_volume += count * short_weights[age]
                 if (today - age) * DAY > row["last"]:
                     clean += count * maturity[age]
-        since = max(now - row["last"], 0.0) - lag if row["frauds"] else 0.0
-        row["volume"], row["clean"] = volume, clean
-        row["rate"] = _shrunk(row["frauds"] * np.exp(-since / long), volume, _SHRINKAGE[0])
-        recent = row["recent_frauds"] * np.exp(-since / short)
-        row["recent_rate"] = _shrunk(recent, recent_volume, _SHRINKAGE[1])
+        since_last = max(now - row["last"], 0.0) - lag if row["frauds"] else 0.0
+        frauds = row["frauds"] * np.exp(-since_last / long_window)
+        recent_frauds = row["recent_frauds"] * np.exp(-since_last / short_window)
+        row["volume"] = volume
+        row["clean"] = clean
+        row["rate"] = _shrunk_rate(frauds, volume, _LONG_SHRINKAGE)
+        row["recent_rate"] = _shrunk_rate(recent_frauds, recent_volume, _SHORT_SHRINKAGE)
 
 
 @njit(cache=True)
-def _shrunk(frauds: float, volume: float, shrinkage: float) -> float:
+def _shrunk_rate(frauds: float, volume: float, shrinkage: float) -> float:
     return (frauds + shrinkage * _USUAL_RATE) / (max(volume, frauds) + shrinkage)

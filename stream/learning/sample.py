@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stream.events.messages import GENUINE
+from stream.features.catalogue import Catalogue
 from stream.learning.archive import Archive
 from stream.models.late_labels import Delay, Evidence
 
-LEAST_MATURITY = 0.05  # A younger row says next to nothing.
-_MOST_SCANNED, _MOST_FRAUDS = 4_000_000, 50_000
+MIN_MATURITY = 0.05  # A younger row says next to nothing.
+TIME_TOLERANCE = 1e-3  # Seconds. An age that equals a delay must not be rounded below it.
+_MAX_SCANNED = 4_000_000
+_MAX_FRAUDS = 50_000
 
 
 @dataclass(frozen=True)
@@ -30,48 +33,58 @@ class Sample:
 @dataclass(frozen=True)
 class Sampler:
     archive: Archive
-    names: tuple[str, ...]
+    catalogue: Catalogue
     cases: np.ndarray
     delay: Delay
     as_of: float
 
     def draw(self, frauds: np.ndarray, start: float, end: float) -> Sample:
         """Of the transactions in [start, end): those of `frauds`, and several others for each."""
-        end = min(end, self.as_of - self.delay.quantile(LEAST_MATURITY) + 1e-3)
+        end = min(end, self.as_of - self.delay.quantile(MIN_MATURITY) + TIME_TOLERANCE)
         frauds = frauds.compress((frauds["time"] >= start) & (frauds["time"] < end))
-        fraud_share = min(1.0, _MOST_FRAUDS / max(frauds.size, 1))
-        kept_frauds = frauds["number"][_luck(frauds) < fraud_share]
-        size = max(4 * kept_frauds.size, min(40 * kept_frauds.size, 25_000), 5_000)
-        others, weights = self._others(start, end, size)
-        # A blocked payment's outcome is unknown, so it is no example of anything.
-        unlabelled = ~np.isin(others, self.cases["number"][self.cases["outcome"] != GENUINE])
+        fraud_share = min(1.0, _MAX_FRAUDS / max(frauds.size, 1))
+        fraud_numbers = frauds["number"][_hash_to_uniform(frauds) < fraud_share]
+        fraud_weights = np.full(fraud_numbers.size, 1 / fraud_share)
 
-        numbers = np.concatenate([kept_frauds, others[unlabelled]])
-        weights = np.concatenate([np.full(kept_frauds.size, 1 / fraud_share), weights[unlabelled]])
+        wanted = max(4 * fraud_numbers.size, min(40 * fraud_numbers.size, 25_000), 5_000)
+        other_numbers, other_weights = self._draw_others(start, end, wanted)
+        # A blocked payment's outcome is unknown, so it is no example of anything.
+        looks_genuine = ~np.isin(
+            other_numbers, self.cases["number"][self.cases["outcome"] != GENUINE]
+        )
+
+        numbers = np.concatenate([fraud_numbers, other_numbers[looks_genuine]])
+        weights = np.concatenate([fraud_weights, other_weights[looks_genuine]])
+        is_fraud = np.arange(numbers.size) < fraud_numbers.size
         rows = self.archive.rows(numbers)
         order = np.lexsort((rows["transaction"], rows["time"]))
-        maturity = self.delay.reported_by(self.as_of + 1e-3 - rows["time"][order])
-        evidence = Evidence(order < kept_frauds.size, maturity, weights[order])
-        return Sample(rows.take(order), self.archive.features(numbers[order], self.names), evidence)
+        maturity = self.delay.reported_by(self.as_of + TIME_TOLERANCE - rows["time"][order])
+        features = self.archive.features(numbers[order], self.catalogue.names)
+        return Sample(
+            rows.take(order), features, Evidence(is_fraud[order], maturity, weights[order])
+        )
 
-    def _others(self, start: float, end: float, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """Half evenly, half by how risky they looked, since those decide where the lines go."""
+    def _draw_others(self, start: float, end: float, wanted: int) -> tuple[np.ndarray, np.ndarray]:
+        """Numbers and weights. Half are drawn evenly, and half by how risky they looked, since
+        those decide where the lines go."""
         segments = [s for s in self.archive.segments if s.extent.newest >= start]
-        stride = sum(segment.extent.count for segment in segments) // _MOST_SCANNED + 1
-        found = [(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))]
+        stride = sum(segment.extent.count for segment in segments) // _MAX_SCANNED + 1
+        parts = [(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))]
         for segment in segments:
             rows = segment.part("rows")[::stride]
-            time = rows["time"].copy()
-            chosen = np.flatnonzero((time >= start) & (time < end))
-            risk = np.sqrt(rows["fraud_probability"][chosen])
-            found.append((segment.extent.start + stride * chosen, risk, _luck(rows)[chosen]))
-        numbers, risk, luck = map(np.concatenate, zip(*found, strict=True))
-        if numbers.size <= size:
+            times = rows["time"].copy()
+            indices = np.flatnonzero((times >= start) & (times < end))
+            numbers = segment.extent.start + stride * indices
+            risk = np.sqrt(rows["fraud_probability"][indices])
+            parts.append((numbers, risk, _hash_to_uniform(rows)[indices]))
+        numbers, risk, draws = map(np.concatenate, zip(*parts, strict=True))
+        if numbers.size <= wanted:
             return numbers, np.full(numbers.size, float(stride))
-        chance = np.minimum(size / 2 * (1 / numbers.size + risk / risk.sum()), 1)
-        return numbers[luck < chance], stride / chance[luck < chance]
+        chances = np.minimum(wanted / 2 * (1 / numbers.size + risk / risk.sum()), 1)
+        is_drawn = draws < chances
+        return numbers[is_drawn], stride / chances[is_drawn]
 
 
-def _luck(rows: np.ndarray) -> np.ndarray:
+def _hash_to_uniform(rows: np.ndarray) -> np.ndarray:
     """Uniform on [0, 1), and fixed by the transaction's id."""
     return (rows["transaction"] >> np.uint64(11)) * 2.0**-53

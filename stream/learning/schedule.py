@@ -3,38 +3,45 @@
 import numpy as np
 
 from stream.events.messages import FRAUD
+from stream.records.scored import SCORED
 from stream.settings import DAY
 
-_LEAST_CHANGES = 10
+_MIN_CHANGES = 10
 _CHANGED_SHARE = 0.2
-_SURPRISE_FRAUDS = 30
+_MIN_FRAUDS_TO_JUDGE = 30
 
 
 class Schedule:
-    """When the frauds have changed by a fifth, when the interval has passed and any has changed, or
-    after a day if the model has begun to miss them."""
+    """A refit is due when the frauds have changed by a fifth, or when the interval has passed and
+    any has changed. The interval shrinks to a day if the model has begun to miss new frauds."""
 
     def __init__(self, interval: float) -> None:
         self._interval = interval
-        self.last = 0.0
-        self.restart(np.zeros(0, [("fraud_probability", "f8")]))
+        self.last_refit = 0.0
+        self.restart(SCORED.blank(0))
 
     def restart(self, frauds: np.ndarray) -> None:
         """Count afresh from a refit that had these frauds."""
-        self._enough = max(_CHANGED_SHARE * frauds.size, _LEAST_CHANGES)
-        self._usual = frauds["fraud_probability"].mean() if frauds.size else 0.0
-        self._changes = self._frauds = 0
-        self._foreseen = 0.0  # The sum of the new frauds' scores.
+        self._enough_changes = max(_CHANGED_SHARE * frauds.size, _MIN_CHANGES)
+        self._usual_score = frauds["fraud_probability"].mean() if frauds.size else 0.0
+        self._changes = 0
+        self._new_frauds = 0
+        self._new_frauds_score_sum = 0.0
 
-    def note(self, changed: np.ndarray) -> None:
-        new = changed["fraud_probability"][changed["outcome"] == FRAUD]
-        self._changes += changed.size
-        self._frauds += new.size
-        self._foreseen += new.sum()
+    def count_changes(self, changed_cases: np.ndarray) -> None:
+        scores = changed_cases["fraud_probability"][changed_cases["outcome"] == FRAUD]
+        self._changes += changed_cases.size
+        self._new_frauds += scores.size
+        self._new_frauds_score_sum += scores.sum()
 
     def is_due(self, now: float) -> bool:
-        surprised = (
-            self._frauds >= _SURPRISE_FRAUDS and self._foreseen < self._usual * self._frauds / 2
-        )
-        wait = min(self._interval, DAY) if surprised else self._interval
-        return self._changes >= (1 if now - self.last >= wait else self._enough)
+        interval = min(self._interval, DAY) if self._is_missing_frauds() else self._interval
+        if now - self.last_refit >= interval:
+            return self._changes > 0
+        return self._changes >= self._enough_changes
+
+    def _is_missing_frauds(self) -> bool:
+        """New frauds were given under half the score that earlier ones got."""
+        if self._new_frauds < _MIN_FRAUDS_TO_JUDGE:
+            return False
+        return self._new_frauds_score_sum < self._usual_score * self._new_frauds / 2

@@ -1,12 +1,13 @@
 """Fit a challenger: the three methods on one sample, and a calibration for the one that decides."""
 
 import zlib
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import numpy as np
 
+from stream.events.money import comparable
+from stream.features.catalogue import Catalogue
 from stream.learning.sample import Sample
 from stream.models.adaptive import Adaptive
 from stream.models.inputs import Inputs, positions
@@ -14,9 +15,8 @@ from stream.models.late_labels import calibrate
 from stream.models.linear import Linear
 from stream.models.trees import Trees
 from stream.records.envelope import pack
-from stream.scoring.features import declaration
+from stream.records.text import CATEGORY_FLOOR
 from stream.scoring.model import INTENSITY_INPUTS, Model, Weights
-from stream.scoring.scorer import comparable
 from stream.settings import Settings
 
 _USUAL_WEIGHTS = {
@@ -26,79 +26,110 @@ _USUAL_WEIGHTS = {
     "stack": Weights(mixed=0.35, trees=0.65),
 }
 _HALF_LIVES = 4  # In the training window.
-_CHECK_SHARE = 0.25  # Of the frauds: the latest choose the number of trees and the calibration.
+_HELD_OUT_SHARE = 0.25  # Of the frauds. The latest choose the number of trees and the calibration.
 _SMALL_MODEL_ROWS = 15_000  # Enough for the few dozen parameters of the other two methods.
 
 
-def train(sample: Sample, names: tuple[str, ...], settings: Settings, as_of: float) -> Model:
+def train(sample: Sample, catalogue: Catalogue, settings: Settings, as_of: float) -> Model:
+    """A trial model, fitted to the earlier rows, is calibrated on the later ones. The model itself
+    is fitted to all of them, and takes the trial's calibration."""
     sample = _favouring_the_recent(sample, settings.training_window / _HALF_LIVES)
-    rows, evidence = sample.rows, sample.evidence
-    units, owners = np.unique(rows["unit"], return_inverse=True)
-    unit = float(units[np.bincount(owners, evidence.weight).argmax()])
-    known = comparable(rows["unit"], unit)
-    sample.features[names.index("amount")] = np.where(known, rows["value"], np.nan)
-
-    frauds, everything = np.flatnonzero(evidence.fraud), np.arange(rows.size)
-    earlier, later = np.split(everything, [frauds[int(frauds.size * (1 - _CHECK_SHARE))]])
-    usual = np.array(_USUAL_WEIGHTS[settings.decider])
-    with ThreadPoolExecutor(1) as aside:  # LightGBM releases the interpreter.
-        trees = aside.submit(_trees, sample, names, settings, earlier, later) if usual[-1] else None
-        model = _small_models(sample, names, settings.decider)
-        trial = _small_models(sample[earlier], names, settings.decider)
-    if trees:
-        trial.trees, model.trees = trees.result()
-    held_out = sample.features.take(later, 1)
-    margins = trial.margins(names, held_out, trial.population(names, held_out))
-    *usual[usual > 0], model.shift = calibrate(
-        margins[usual > 0], evidence[later], usual[usual > 0]
+    rows = sample.rows
+    unit = _commonest_unit(sample)
+    is_comparable = comparable(rows["unit"], unit)
+    sample.features[catalogue.names.index("amount")] = np.where(
+        is_comparable, rows["value"], np.nan
     )
-    model.weights = Weights(*usual.tolist())
-    model.unit, model.typical_value = unit, float(np.median(rows["value"][known]))
-    model.as_of, (model.seen_from, model.seen_until) = as_of, rows["time"][[0, -1]].tolist()
+    _drop_text_from_numbers(sample, catalogue)
+
+    frauds = np.flatnonzero(sample.evidence.fraud)
+    first_held_out = frauds[int(frauds.size * (1 - _HELD_OUT_SHARE))]
+    earlier, later = np.split(np.arange(rows.size), [first_held_out])
+    usual_weights = _USUAL_WEIGHTS[settings.decider]
+    with ThreadPoolExecutor(1) as pool:  # LightGBM releases the interpreter.
+        if usual_weights.trees:
+            trees = pool.submit(_fit_trees, sample, catalogue, settings, earlier, later)
+        model = _fit_small_models(sample, catalogue, settings.decider)
+        trial = _fit_small_models(sample[earlier], catalogue, settings.decider)
+    if usual_weights.trees:
+        trial.trees, model.trees = trees.result()
+
+    model.weights, model.shift = _calibrate(trial, sample[later], catalogue.names, usual_weights)
+    model.unit = unit
+    model.typical_value = float(np.median(rows["value"][is_comparable]))
+    model.as_of = as_of
+    model.seen_from = float(rows["time"][0])
+    model.seen_until = float(rows["time"][-1])
     return model
 
 
-def identified(model: Model) -> Model:
-    """Named after its content, so that no two models share a name."""
+def with_id(model: Model) -> Model:
+    """The id is made from its content, so that no two models share a name."""
     return msgspec.structs.replace(model, id=zlib.crc32(pack(model)) or 1)
 
 
 def _favouring_the_recent(sample: Sample, half_life: float) -> Sample:
-    """So that a new pattern of fraud is not drowned by the months before it."""
+    """Older rows count less, so that a new pattern is not drowned by the months before it."""
     recency = 0.5 ** ((sample.rows["time"][-1] - sample.rows["time"]) / half_life)
     return sample.reweighted(recency / recency.mean())
 
 
-def _inputs(sample: Sample, names: tuple[str, ...], reads: Callable[[tuple], bool]) -> Inputs:
-    return Inputs.learn(names, sample.features, [n for n in names if reads(declaration(n).readers)])
+def _commonest_unit(sample: Sample) -> float:
+    units, unit_of_row = np.unique(sample.rows["unit"], return_inverse=True)
+    return float(units[np.bincount(unit_of_row, sample.evidence.weight).argmax()])
 
 
-def _small_models(sample: Sample, names: tuple[str, ...], decider: str) -> Model:
+def _drop_text_from_numbers(sample: Sample, catalogue: Catalogue) -> None:
+    """Rows archived before an attribute's kind was fixed can hold text, as a category."""
+    for attribute in catalogue.schema.attributes:
+        if attribute.kind == "number":
+            values = sample.features[catalogue.names.index(attribute.field)]
+            values[values >= CATEGORY_FLOOR] = np.nan
+
+
+def _calibrate(
+    trial: Model, held_out: Sample, names: tuple[str, ...], usual_weights: Weights
+) -> tuple[Weights, float]:
+    population = trial.population_log_odds(names, held_out.features)
+    log_odds = trial.log_odds(names, held_out.features, population)
+    weights = np.array(usual_weights)
+    is_used = weights > 0
+    *fitted_weights, shift = calibrate(log_odds[is_used], held_out.evidence, weights[is_used])
+    weights[is_used] = fitted_weights
+    return Weights(*weights.tolist()), shift
+
+
+def _inputs_for(models: set[str], sample: Sample, catalogue: Catalogue) -> Inputs:
+    wanted = [feature.name for feature in catalogue.features if models & set(feature.models)]
+    return Inputs.learn(catalogue.names, sample.features, wanted)
+
+
+def _fit_small_models(sample: Sample, catalogue: Catalogue, decider: str) -> Model:
+    """The mixed model and the adaptive intensity."""
     sample = _thinned(sample)
-    inputs, evidence = _inputs(sample, names, lambda readers: "mixed" in readers), sample.evidence
-    linear = Linear.fit(
-        inputs, inputs.encode(names, sample.features), evidence, sample.rows["client"]
-    )
-    frauds, recent, exposure, wait = sample.features[positions(INTENSITY_INPUTS, names)].astype(
-        float
-    )
-    return Model(decider, linear, Adaptive.fit(frauds, recent, exposure, wait, evidence))
+    inputs = _inputs_for({"mixed"}, sample, catalogue)
+    encoded = inputs.encode(catalogue.names, sample.features)
+    linear = Linear.fit(inputs, encoded, sample.evidence, sample.rows["client"])
+    intensity_inputs = sample.features[positions(INTENSITY_INPUTS, catalogue.names)]
+    frauds, recent_frauds, exposure, wait = intensity_inputs.astype(float)
+    adaptive = Adaptive.fit(frauds, recent_frauds, exposure, wait, sample.evidence)
+    return Model(decider, linear, adaptive)
 
 
 def _thinned(sample: Sample) -> Sample:
-    fraud, kept, factors = sample.evidence.fraud, [], np.ones(sample.rows.size)
-    for rows in (np.flatnonzero(fraud), np.flatnonzero(~fraud)):
-        factors[rows] = stride = rows.size // _SMALL_MODEL_ROWS + 1
+    """Every nth fraud and every mth other row, with weights to match."""
+    is_fraud = sample.evidence.fraud
+    kept = []
+    factors = np.ones(sample.rows.size)
+    for rows in (np.flatnonzero(is_fraud), np.flatnonzero(~is_fraud)):
+        stride = rows.size // _SMALL_MODEL_ROWS + 1
+        factors[rows] = stride
         kept.append(rows[::stride])
     return sample.reweighted(factors)[np.sort(np.concatenate(kept))]
 
 
-def _trees(
-    sample: Sample,
-    names: tuple[str, ...],
-    settings: Settings,
-    earlier: np.ndarray,
-    later: np.ndarray,
+def _fit_trees(
+    sample: Sample, catalogue: Catalogue, settings: Settings, earlier: np.ndarray, later: np.ndarray
 ) -> tuple[Trees, Trees]:
     """Trees fitted to the earlier rows until the later gain no more, and as many fitted to all.
 
@@ -106,11 +137,9 @@ def _trees(
     """
     from stream.models.boosting import Booster
 
-    inputs = _inputs(
-        sample, names, lambda readers: bool({"trees", settings.decider} & set(readers))
-    )
-    directions = {name: declaration(name).direction for name in inputs.names}
-    x = inputs.encode(names, sample.features)
-    booster = Booster(inputs, x, sample.evidence, directions, settings)
+    inputs = _inputs_for({"trees", settings.decider}, sample, catalogue)
+    directions = {name: int(catalogue[name].only_raises_risk) for name in inputs.names}
+    encoded = inputs.encode(catalogue.names, sample.features)
+    booster = Booster(inputs, encoded, sample.evidence, directions, settings)
     trial = booster.fit_until_no_better(earlier, later)
     return trial, booster.fit(np.arange(sample.rows.size), round(len(trial) * 1.1))

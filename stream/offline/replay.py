@@ -1,23 +1,25 @@
 """The scorer and the learner in one process, driven by event time instead of a broker."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from stream.events.frames import labels_of, transactions_of
+from stream.events.frames import labels_of, schema_of, transactions_of
 from stream.learning.learner import Learner
 from stream.records.control import Refit
 from stream.records.log import Arrivals, ScoringConfig
 from stream.records.risk import Risk
 from stream.records.scored import LABEL
-from stream.records.transactions import shard_of
+from stream.records.transactions import Transactions, shard_of
 from stream.scoring.outputs import Outputs
 from stream.scoring.scorer import Scorer
 from stream.settings import HOUR, Settings
 
 STEP = HOUR  # The learner acts at the start of each hour that has a transaction.
-_MOST_ROWS = 8_192
+_MAX_ROWS = 8_192
 
 
 class Replay:
@@ -25,8 +27,8 @@ class Replay:
         self.learner = Learner(directory, settings)
         self.scorers = [Scorer(shard) for shard in range(shards)]
         self.refits: list[Refit] = []
-        self._config = ScoringConfig.of(settings.replace(shards=shards))
-        self._undelivered = np.zeros(0, LABEL)
+        self._settings = settings.replace(shards=shards)
+        self._undelivered = LABEL.blank(0)
         self._now = 0.0
 
     def play(self, frame: pl.DataFrame, *, labelled: bool = True) -> list[Outputs]:
@@ -34,25 +36,31 @@ class Replay:
 
         A transaction's `offset` is its row in `frame`.
         """
-        batch, played = transactions_of(frame, self.learner.settings), []
-        waiting = np.concatenate([self._undelivered, labels_of(frame if labelled else frame[:0])])
-        self._undelivered = waiting[np.argsort(waiting["time"], kind="stable")]
+        config = ScoringConfig.of(self._settings, schema_of(frame, self._settings))
+        self.learner.use_schema(config.schema)
+        if labelled:
+            labels = LABEL.concatenate([self._undelivered, labels_of(frame)])
+            self._undelivered = labels[np.argsort(labels["time"], kind="stable")]
+
+        batch = transactions_of(frame, self._settings)
         steps = batch.rows["time"] // STEP * STEP
-        starts = np.union1d(
-            np.flatnonzero(np.diff(steps)) + 1, np.arange(0, len(batch), _MOST_ROWS)
-        )
-        for start, end in zip(starts, [*starts[1:], len(batch)], strict=True):
+        step_starts = np.flatnonzero(np.diff(steps)) + 1
+        starts = np.union1d(step_starts, np.arange(0, len(batch), _MAX_ROWS)).tolist()
+        played: list[Outputs] = []
+        for start, end in pairwise([*starts, len(batch)]):
             if steps[start] > self._now:
                 self.advance(float(steps[start]))
-            rows = np.arange(start, end)
-            shards = shard_of(batch.rows["client"][start:end], len(self.scorers))
-            for scorer in self.scorers:
-                if (own := rows[shards == scorer.shard]).size:
-                    outputs = scorer.score(Arrivals(self._config, batch.take(own)))
-                    if len(outputs.scored):
-                        self.learner.add_scored(outputs.scored)
-                        played.append(outputs)
+            played += self._score(batch.slice(start, end), config)
         return played
+
+    def _score(self, batch: Transactions, config: ScoringConfig) -> Iterator[Outputs]:
+        shards = shard_of(batch.rows["client"], len(self.scorers))
+        for scorer in self.scorers:
+            own = batch.take(np.flatnonzero(shards == scorer.shard))
+            outputs = scorer.score(Arrivals(config, own))
+            if len(outputs.scored):
+                self.learner.add_scored(outputs.scored)
+                yield outputs
 
     def finish(self, end: float) -> None:
         """Deliver every label that is left. The history holds them, so by now they are known."""
@@ -68,8 +76,9 @@ class Replay:
             self.learner.add_labels(self._undelivered[:due])
             self._undelivered = self._undelivered[due:]
         records: list[Risk | Refit] = [*self.learner.advance(now)]
-        if job := self.learner.refit_if_due():
-            self.refits.append(self.learner.conclude(*job.run()))
+        job = self.learner.refit_if_due()
+        if job:
+            self.refits.append(self.learner.finish_refit(*job.run()))
             records.append(self.refits[-1])
         for scorer in self.scorers:
             for record in records:

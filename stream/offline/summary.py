@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from stream.display import printable
-from stream.learning.refit import LEAST_FRAUDS
+from stream.learning.refit import MIN_FRAUDS
 from stream.offline.evaluation import Evaluation
 from stream.offline.incumbent import Contest
 
@@ -136,7 +136,7 @@ def _why_untrained(result: Evaluation) -> str:
     cause = (
         f"The last refit was refused: {result.verdicts[-1].reason}"
         if result.verdicts
-        else f"A refit needs {LEAST_FRAUDS} frauds reported within the training window"
+        else f"A refit needs {MIN_FRAUDS} frauds reported within the training window"
     )
     return f"{cause}. Export a longer span, or shorten --label-delay."
 

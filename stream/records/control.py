@@ -4,6 +4,7 @@ import msgspec
 
 from stream.records.envelope import Record
 from stream.records.risk import Stamp
+from stream.records.schema import Schema
 
 
 class Verdict(msgspec.Struct):
@@ -33,12 +34,18 @@ class Claim(Record):
 
 
 class Deployment(Record):
-    """What is fixed when the topics are created."""
+    """What the deployment was created with."""
 
     created: float
     shards: int
     start: float
-    attributes: tuple[str, ...]  # For a worker that is given none, lest its model go blind.
+    schema: Schema
 
 
-ModelRecord = Refit | Pin | Claim | Deployment
+class SchemaChange(Record):
+    """Additions to the deployment's schema. Where two disagree, the earlier one stands."""
+
+    schema: Schema
+
+
+ModelRecord = Refit | Pin | Claim | Deployment | SchemaChange

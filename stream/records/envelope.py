@@ -1,23 +1,23 @@
-"""The one encoding of everything internal: log records, features, snapshots and models.
+"""The one encoding of everything stored: log records, features, snapshots and models.
 
-    "FS", format version, compressed?, CRC-32 of all the rest, MessagePack
+    "FS", the version of this kind of record, compressed?, CRC-32, MessagePack
 
-Arrays travel as raw buffers beside a description of their columns. Nothing is a pickle.
+A record's kind is the name of its class. `migrations.py` has each kind's version.
 """
 
 import struct
 import zlib
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
 import cramjam
 import msgspec
 import numpy as np
-from numpy.lib import format as npy
 
-from stream.errors import FormatError
+from stream.errors import FormatError, NewerFormatError
+from stream.records.arrays import decode_array, encode_array
+from stream.records.migrations import VERSIONS, migrate
 
-FORMAT_VERSION = 1
 MAX_RECORD_BYTES = 512 * 1024
 
 _MAGIC = b"FS"
@@ -25,62 +25,79 @@ _ZSTD_LEVEL = -5  # Level 1 takes nearly twice as long, to save an eighth of the
 _HEADER = struct.Struct("<2sB?I")
 
 
-class Record(msgspec.Struct, tag=True, array_like=True):
-    pass
+class Record(msgspec.Struct, tag=True, array_like=True, forbid_unknown_fields=True):
+    """A record that names its kind, so that several kinds can share a topic.
+
+    Fields are stored by position. Add one at the end, with a default, and it needs no migration.
+    """
+
+
+class _Tag(msgspec.Struct, array_like=True):
+    kind: str
 
 
 def pack(record: msgspec.Struct, *, compress: bool = False) -> bytes:
     body = _encoder.encode(record)
     if compress:
         body = bytes(cramjam.zstd.compress(body, level=_ZSTD_LEVEL))
-    return _HEADER.pack(_MAGIC, FORMAT_VERSION, compress, zlib.crc32(body, compress)) + body
+    version = VERSIONS[type(record).__name__]
+    return _HEADER.pack(_MAGIC, version, compress, zlib.crc32(body, compress)) + body
 
 
-def unpack(data: bytes | None, kind: Any, what: str = "a stored record") -> Any:
-    """Read a record of type `kind`, which may be a union, or raise a `FormatError` about `what`."""
+def unpack(data: bytes | None, expected: Any, what: str = "a stored record") -> Any:
+    """Read a record of the `expected` type, which may be a union of `Record` types.
+
+    An older version is migrated. Anything else raises a `FormatError` about `what`.
+    """
     try:
-        return _unpack(data or b"", kind)
+        version, body = _open(data or b"")
+        return _decode(body, version, expected)
+    except NewerFormatError as error:
+        raise NewerFormatError(error.evidence, what) from None
     except (ValueError, cramjam.DecompressionError) as error:
         raise FormatError(f"{what} cannot be read: {error}") from None
 
 
-def _unpack(data: bytes, kind: Any) -> Any:
-    if len(data) < _HEADER.size or data[:2] != _MAGIC:
+def _open(data: bytes) -> tuple[int, Any]:
+    """The version, and the body once it is checked and decompressed."""
+    if len(data) < _HEADER.size or not data.startswith(_MAGIC):
         raise ValueError("not a fraud-stream record")
     _, version, compressed, checksum = _HEADER.unpack_from(data)
-    if version != FORMAT_VERSION:
-        raise ValueError(f"format {version}, where this release reads format {FORMAT_VERSION}")
-    body: Any = memoryview(data)[_HEADER.size :]
+    body = memoryview(data)[_HEADER.size :]
     if zlib.crc32(body, data[3]) != checksum:
         raise ValueError("damaged: the checksum does not match")
-    return _decoder(kind).decode(cramjam.zstd.decompress(body) if compressed else body)
+    return version, cramjam.zstd.decompress(body) if compressed else body
+
+
+def _decode(body: Any, version: int, expected: Any) -> Any:
+    kind = _kind_of(body, expected)
+    if kind not in VERSIONS:
+        raise NewerFormatError(f"its kind, {kind!r:.40}, is unknown")
+    if version > VERSIONS[kind]:
+        raise NewerFormatError(f"format {version}, where this one reads up to {VERSIONS[kind]}")
+    if version < VERSIONS[kind]:
+        body = _encoder.encode(migrate(kind, version, msgspec.msgpack.decode(body)))
+    try:
+        return _decoder(expected).decode(body)
+    except msgspec.ValidationError as error:
+        if "unknown field" in str(error) or "of at most length" in str(error):
+            raise NewerFormatError("it has an unknown field") from None
+        raise
+
+
+def _kind_of(body: Any, expected: Any) -> str:
+    if get_args(expected) or issubclass(expected, Record):
+        return _decoder(_Tag).decode(body).kind
+    return expected.__name__
 
 
 @cache
-def _decoder(kind: Any) -> msgspec.msgpack.Decoder:
-    return msgspec.msgpack.Decoder(kind, dec_hook=_read_array)
+def _decoder(expected: Any) -> msgspec.msgpack.Decoder:
+    return msgspec.msgpack.Decoder(expected, dec_hook=_decode_array)
 
 
-@cache
-def _describe(dtype: np.dtype) -> bytes:
-    return msgspec.msgpack.encode(npy.dtype_to_descr(dtype))
+def _decode_array(_: type, encoded: Any) -> np.ndarray:
+    return decode_array(encoded)
 
 
-@cache
-def _dtype(description: bytes) -> np.dtype:
-    return npy.descr_to_dtype(msgspec.msgpack.decode(description))
-
-
-def _write_array(array: np.ndarray | np.generic) -> Any:
-    if isinstance(array, np.generic):
-        return array.item()
-    return _describe(array.dtype), array.shape, array.ravel().view(np.uint8).data
-
-
-def _read_array(_: type, written: list[Any]) -> np.ndarray:
-    description, shape, buffer = written
-    # Writable, since numba compiles every kernel again for a read-only array.
-    return np.frombuffer(bytearray(buffer), _dtype(description)).reshape(shape)
-
-
-_encoder = msgspec.msgpack.Encoder(enc_hook=_write_array)
+_encoder = msgspec.msgpack.Encoder(enc_hook=encode_array)

@@ -4,67 +4,103 @@ import msgspec
 import numpy as np
 from numba import njit
 
-_SMALLEST = 1_024
+from stream.records.rows import RowType
+
+_MIN_CAPACITY = 1_024
 
 
-class SavedTable(msgspec.Struct, array_like=True):
+class SavedTable(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     capacity: int
     keys: np.ndarray
     rows: np.ndarray
 
 
 class KeyedTable:
-    """Rows stay in order of insertion. A new row is all zeros."""
+    """Rows stay in order of insertion. A new row has its columns' defaults."""
 
     size: int
 
-    def __init__(self, dtype: np.dtype, capacity: int = _SMALLEST) -> None:
-        self._rebuild(np.zeros(0, np.uint64), np.zeros(0, dtype), capacity)
+    def __init__(self, row_type: RowType, capacity: int = _MIN_CAPACITY) -> None:
+        self.row_type = row_type
+        self._rebuild(np.zeros(0, np.uint64), row_type.blank(0), capacity)
 
     @classmethod
-    def restore(cls, saved: SavedTable) -> "KeyedTable":
-        table = cls(saved.rows.dtype)
-        table._rebuild(saved.keys, saved.rows, saved.capacity)
+    def restore(cls, row_type: RowType, saved: SavedTable | None) -> "KeyedTable":
+        """By column name. With nothing saved, the table is empty."""
+        table = cls(row_type)
+        if saved:
+            table._rebuild(saved.keys, row_type.restore(saved.rows), saved.capacity)
         return table
 
     def save(self) -> SavedTable:
-        rows = self.used.view(np.uint8).copy().view(self.rows.dtype)
-        return SavedTable(self.capacity, self.keys[: self.size].copy(), rows)
+        """A copy, which later changes leave alone."""
+        rows = self.row_type.concatenate([self.used_rows])
+        return SavedTable(self.capacity, self.used_keys.copy(), rows)
 
     @property
     def capacity(self) -> int:
         return self.keys.size
 
     @property
-    def used(self) -> np.ndarray:
+    def used_keys(self) -> np.ndarray:
+        return self.keys[: self.size]
+
+    @property
+    def used_rows(self) -> np.ndarray:
         return self.rows[: self.size]
 
+    @property
+    def nbytes(self) -> int:
+        """The size of what `save` returns."""
+        return self.size * (self.keys.itemsize + self.rows.itemsize)
+
     def find(self, keys: np.ndarray) -> np.ndarray:
-        """Each key's row, or -1."""
+        """The index of each key's row, or -1."""
         return _find(self._slots, self.keys, np.ascontiguousarray(keys))
 
-    def place(self, keys: np.ndarray) -> np.ndarray:
-        """Each key's row, added if it is new. Stops short at the first key that has no room."""
-        rows, self.size = _place(self._slots, self.keys, self.size, np.ascontiguousarray(keys))
-        return rows
+    def insert_while_room(self, keys: np.ndarray) -> np.ndarray:
+        """The index of each key's row, added if it is new. Stops at the first that does not fit."""
+        old_size = self.size
+        indices, self.size = _insert(self._slots, self.keys, old_size, np.ascontiguousarray(keys))
+        if self.size > old_size:
+            self.row_type.fill_defaults(self.rows[old_size : self.size])
+        return indices
 
-    def place_all(self, keys: np.ndarray) -> np.ndarray:
-        while (rows := self.place(keys)).size < keys.size:
+    def insert(self, keys: np.ndarray) -> np.ndarray:
+        """The index of each key's row, added if it is new. The table grows as needed."""
+        indices = self.insert_while_room(keys)
+        while indices.size < keys.size:
             self._rebuild(self.keys, self.rows, 2 * self.capacity)
-        return rows
+            indices = self.insert_while_room(keys)
+        return indices
 
-    def keep(self, wanted: np.ndarray, most: int = 2**30) -> None:
-        """Drop the other rows, and leave room for as many again, up to `most` in all."""
-        rows = np.flatnonzero(wanted)
-        capacity = min(max(2 * rows.size, _SMALLEST), most)
-        self._rebuild(self.keys.take(rows), self.rows.take(rows), capacity)
+    def retain(self, wanted: np.ndarray, max_capacity: int = 2**30) -> None:
+        """Drop the other rows, and leave room for as many new ones as remain."""
+        indices = np.flatnonzero(wanted)
+        capacity = min(max(2 * indices.size, _MIN_CAPACITY), max_capacity)
+        self._rebuild(self.keys.take(indices), self.rows.take(indices), max(capacity, indices.size))
+
+    def make_room(self, wanted: np.ndarray, priority: np.ndarray, max_capacity: int) -> int:
+        """Like `retain`, but a table at its limit also drops the wanted rows of lowest priority,
+        until an eighth of it is free. Returns how many wanted rows that cost."""
+        excess = np.count_nonzero(wanted) - max_capacity * 7 // 8
+        if self.size < max_capacity or excess <= 0:
+            self.retain(wanted, max_capacity)
+            return 0
+        candidates = np.flatnonzero(wanted)
+        lowest = np.argsort(priority[candidates], kind="stable")[:excess]
+        kept = wanted.copy()
+        kept[candidates[lowest]] = False
+        self.retain(kept, max_capacity)
+        return int(excess)
 
     def _rebuild(self, keys: np.ndarray, rows: np.ndarray, capacity: int) -> None:
-        self.keys, self.rows = np.zeros(capacity, np.uint64), np.zeros(capacity, rows.dtype)
-        self._slots = np.full(1 << (capacity * 3 // 2).bit_length(), -1, np.int32)
-        self.size = 0
-        self.place(keys)
-        self.used.view(np.uint8)[:] = rows.view(np.uint8)
+        self.keys = np.zeros(capacity, np.uint64)
+        self.rows = np.zeros(capacity, self.row_type.dtype)
+        slots = 1 << (capacity * 3 // 2).bit_length()  # A power of two, at most two thirds full.
+        self._slots = np.full(slots, -1, np.int32)
+        _, self.size = _insert(self._slots, self.keys, 0, keys)
+        self.used_rows.view(np.uint8)[:] = rows.view(np.uint8)
 
 
 @njit(cache=True, inline="always")
@@ -78,21 +114,22 @@ def _slot_of(slots: np.ndarray, keys: np.ndarray, key: np.uint64) -> np.int64:
 
 @njit(cache=True, nogil=True)
 def _find(slots: np.ndarray, keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    rows = np.empty(wanted.size, np.int64)
+    indices = np.empty(wanted.size, np.int64)
     for i, key in enumerate(wanted):
-        rows[i] = slots[_slot_of(slots, keys, key)]
-    return rows
+        indices[i] = slots[_slot_of(slots, keys, key)]
+    return indices
 
 
 @njit(cache=True, nogil=True)
-def _place(slots: np.ndarray, keys: np.ndarray, size: int, wanted: np.ndarray) -> tuple:
-    rows = np.empty(wanted.size, np.int64)
+def _insert(slots: np.ndarray, keys: np.ndarray, size: int, wanted: np.ndarray) -> tuple:
+    indices = np.empty(wanted.size, np.int64)
     for i, key in enumerate(wanted):
         slot = _slot_of(slots, keys, key)
         if slots[slot] < 0:
             if size == keys.size:
-                return rows[:i], size
-            slots[slot], keys[size] = size, key
+                return indices[:i], size
+            slots[slot] = size
+            keys[size] = key
             size += 1
-        rows[i] = slots[slot]
-    return rows, size
+        indices[i] = slots[slot]
+    return indices, size

@@ -5,37 +5,41 @@ import msgspec
 from stream.records.control import Pin, Refit
 from stream.records.envelope import Record
 from stream.records.risk import Risk
+from stream.records.schema import Schema
 from stream.records.transactions import Transactions
 from stream.settings import Settings
 
 
-class ScoringConfig(msgspec.Struct, frozen=True, array_like=True):
+class ScoringConfig(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     """The settings that affect a score. They travel in the log, so that a replay sees the same."""
 
-    attributes: tuple[str, ...]
+    schema: Schema
     shards: int
     threshold: float
     loss: float
     alerts_per_day: int | None
-    adaptive: bool
+    adaptive_intensity: bool
     short_window: float
     long_window: float
     client_ttl: float
     max_clients: int
+    max_recent_ids: int = 2**22
 
     @classmethod
-    def of(cls, settings: Settings) -> "ScoringConfig":
+    def of(cls, settings: Settings, schema: Schema | None = None) -> "ScoringConfig":
+        """`schema` is by default the one that the settings give."""
         return cls(
-            tuple(settings.attribute_kinds),
-            settings.shards,
-            settings.threshold,
-            settings.loss,
-            settings.alerts_per_day,
-            settings.intensity == "adaptive",
-            float(settings.short_window),
-            float(settings.long_window),
-            float(settings.client_ttl),
-            settings.max_clients,
+            schema=schema or Schema.of(settings),
+            shards=settings.shards,
+            threshold=settings.threshold,
+            loss=settings.loss,
+            alerts_per_day=settings.alerts_per_day,
+            adaptive_intensity=settings.intensity == "adaptive",
+            short_window=float(settings.short_window),
+            long_window=float(settings.long_window),
+            client_ttl=float(settings.client_ttl),
+            max_clients=settings.clients_per_shard,
+            max_recent_ids=settings.max_recent_ids // settings.shards,
         )
 
 

@@ -6,26 +6,26 @@ import msgspec
 import numpy as np
 
 from stream.records.envelope import Record
+from stream.records.rows import Column, RowType
+from stream.records.schema import Schema
 from stream.records.text import Text
-from stream.records.transactions import joined
 
-SCORED = np.dtype(
-    [
-        *((key, "u8") for key in ("transaction", "client", "merchant", "device")),
-        ("time", "f8"),
-        ("client_since", "f8"),
-        ("value", "f8"),
-        ("fraud_probability", "f8"),
-        ("intensity_probability", "f8"),
-        ("unit", "f4"),
-        ("threshold", "f4"),
-        ("model", "u4"),
-        ("ordinary", "?"),  # Neither the amount nor the client's recent ones were a surprise.
-        ("alert", "?"),
-    ]
+SCORED = RowType(
+    Column("transaction", "u8"),
+    Column("client", "u8"),
+    Column("time", "f8"),
+    Column("client_since", "f8"),
+    Column("value", "f8"),
+    Column("fraud_probability", "f8"),
+    Column("intensity_probability", "f8"),
+    Column("unit", "f4"),
+    Column("threshold", "f4"),
+    Column("model", "u4"),
+    Column("ordinary", "?"),  # Neither the amount nor the client's recent ones were a surprise.
+    Column("alert", "?"),
 )
 
-LABEL = np.dtype([("transaction", "u8"), ("time", "f8"), ("outcome", "i8")])
+LABEL = RowType(Column("transaction", "u8"), Column("time", "f8"), Column("outcome", "i8"))
 
 
 class Scored(Record):
@@ -33,19 +33,23 @@ class Scored(Record):
 
     shard: int
     sequence: int  # How many the shard had scored before these. It exposes a repeat.
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # Of the features.
     rows: np.ndarray
-    features: np.ndarray  # One row a feature, which compresses best.
+    features: np.ndarray  # One row for each feature, which compresses best.
     text: Text
+    schema: Schema
+
+    def __post_init__(self) -> None:
+        self.rows = SCORED.restore(self.rows)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Scored"]) -> "Scored":
-        """The parts must be consecutive."""
+        """The parts must be consecutive, and have the same features."""
         if len(parts) == 1:
             return parts[0]
         return msgspec.structs.replace(
             parts[0],
-            rows=joined([part.rows for part in parts], SCORED),
+            rows=SCORED.concatenate([part.rows for part in parts]),
             features=np.hstack([part.features for part in parts]),
             text=Text.concatenate([part.text for part in parts]),
         )
@@ -55,18 +59,26 @@ class Scored(Record):
 
     @property
     def nbytes(self) -> int:
-        return self.rows.nbytes + self.features.nbytes + self.text.buffer.size + 4 * len(self)
+        return self.rows.nbytes + self.features.nbytes + self.text.nbytes
 
     def take(self, rows: np.ndarray) -> "Scored":
         """`rows` must be consecutive."""
-        parts = self.rows.take(rows), self.features.take(rows, 1), self.text.take(rows)
-        return Scored(self.shard, self.sequence + int(rows[0]), self.names, *parts)
+        return msgspec.structs.replace(
+            self,
+            sequence=self.sequence + int(rows[0]),
+            rows=self.rows.take(rows),
+            features=self.features.take(rows, 1),
+            text=self.text.take(rows),
+        )
 
 
 class Labels(Record):
-    """Labels as arrays. `bootstrap` also sends history's labels to the learner this way."""
+    """A history's labels, as `bootstrap` sends them to the learner."""
 
     rows: np.ndarray
+
+    def __post_init__(self) -> None:
+        self.rows = LABEL.restore(self.rows)
 
 
 FeatureRecord = Scored | Labels

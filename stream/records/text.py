@@ -8,13 +8,13 @@ from numba import njit
 
 MAX_TEXT_BYTES = 256
 
-# A category is a float32 of at least this size, made from its text's hash. So one column can hold
-# whatever an attribute turns out to be, and nothing needs a dictionary of the values seen.
+# A category is a float32 of at least this size, made from its text's hash. So numbers and
+# categories share one matrix, and nothing needs a dictionary of the values seen.
 CATEGORY_FLOOR = 2.0**97
 LARGEST_NUMBER = 1e28
 
 
-class Text(msgspec.Struct, array_like=True):
+class Text(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     """Rows of UTF-8 fields, each field ended by a zero byte."""
 
     buffer: np.ndarray
@@ -27,7 +27,8 @@ class Text(msgspec.Struct, array_like=True):
         Raises `ValueError` if a field is too long or holds a zero byte of its own.
         """
         buffer = np.frombuffer(bytearray(joined, "utf-8"), np.uint8)
-        keys, bounds = np.empty((rows, fields), np.uint64), np.zeros(rows + 1, np.int32)
+        keys = np.empty((rows, fields), np.uint64)
+        bounds = np.zeros(rows + 1, np.int32)
         if not _scan(buffer, keys, bounds):
             raise ValueError("a field is too long or holds a zero byte")
         return cls(buffer, bounds), keys
@@ -37,22 +38,40 @@ class Text(msgspec.Struct, array_like=True):
         sizes = np.concatenate([[0], *(np.diff(part.bounds) for part in parts)])
         return cls(np.concatenate([part.buffer for part in parts]), sizes.cumsum(dtype=np.int32))
 
+    @classmethod
+    def gather(cls, buffer: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> "Text":
+        """From rows that lie anywhere in a buffer."""
+        return cls(*_gather(buffer, starts, ends))
+
+    @property
+    def nbytes(self) -> int:
+        return self.buffer.nbytes + self.bounds.nbytes
+
     def take(self, rows: np.ndarray) -> "Text":
-        return Text(*_gather(self.buffer, self.bounds, rows))
+        return Text.gather(self.buffer, self.bounds[rows], self.bounds[rows + 1])
+
+    def rearranged(self, fields: np.ndarray) -> "Text":
+        """With these fields in this order. -1 stands for an empty one."""
+        return Text(*_take_fields(self.buffer, self.bounds, fields))
 
     def column(self, field: int) -> bytes:
         """One field of every row, with zero bytes between."""
-        return _column(self.buffer, self.bounds, field)[:-1].tobytes()
+        return self.rearranged(np.array([field])).buffer[:-1].tobytes()
+
+    def keys(self, field: int) -> np.ndarray:
+        """The key of one field of every row."""
+        return _field_keys(self.buffer, self.bounds, field)
 
     def rows(self) -> list[list[str]]:
         fields = self.buffer.tobytes().decode().split("\0")[:-1]
         width = len(fields) // (self.bounds.size - 1)
-        return [fields[at : at + width] for at in range(0, len(fields), width)]
+        return [fields[start : start + width] for start in range(0, len(fields), width)]
 
 
 def keys_of(texts: Sequence[str]) -> np.ndarray:
     """The 64-bit key of each id: the same on every machine and in every release."""
-    return Text.parse("\0".join([*texts, ""]), len(texts), 1)[1].ravel()
+    _, keys = Text.parse("\0".join([*texts, ""]), len(texts), 1)
+    return keys.ravel()
 
 
 @njit(cache=True)
@@ -62,53 +81,79 @@ def category_of(key: np.uint64) -> np.float32:
     return np.uint32(np.uint64(0x7000_0000) + key % np.uint64(0x0F00_0000)).view(np.float32)
 
 
-@njit(cache=True)
-def _avalanche(key: np.uint64) -> np.uint64:
-    """MurmurHash3's finaliser."""
+@njit(cache=True, inline="always")
+def _hash_field(buffer: np.ndarray, start: int) -> tuple:
+    """The key of the field at `start`, and where it ends: FNV-1a, then MurmurHash3's finaliser."""
+    key = np.uint64(0xCBF2_9CE4_8422_2325)
+    end = start
+    while end < buffer.size and buffer[end]:
+        key = (key ^ np.uint64(buffer[end])) * np.uint64(0x100_0000_01B3)
+        end += 1
+    if end == start:
+        return np.uint64(0), end
     key = (key ^ (key >> np.uint64(33))) * np.uint64(0xFF51_AFD7_ED55_8CCD)
     key = (key ^ (key >> np.uint64(33))) * np.uint64(0xC4CE_B9FE_1A85_EC53)
-    return key ^ (key >> np.uint64(33))
+    return key ^ (key >> np.uint64(33)), end
+
+
+@njit(cache=True, inline="always")
+def _field_start(buffer: np.ndarray, row_start: int, field: int) -> int:
+    position, passed = np.int64(row_start), 0
+    while passed < field:
+        passed += buffer[position] == 0
+        position += 1
+    return position  # type: ignore[return-value]
 
 
 @njit(cache=True, nogil=True)
 def _scan(buffer: np.ndarray, keys: np.ndarray, bounds: np.ndarray) -> bool:
-    at = 0
+    start = 0
     for row in range(keys.shape[0]):
         for field in range(keys.shape[1]):
-            start, key = at, np.uint64(0xCBF2_9CE4_8422_2325)
-            while at < buffer.size and buffer[at]:  # FNV-1a
-                key = (key ^ np.uint64(buffer[at])) * np.uint64(0x100_0000_01B3)
-                at += 1
-            if at - start > MAX_TEXT_BYTES:
+            keys[row, field], end = _hash_field(buffer, start)
+            if end - start > MAX_TEXT_BYTES:
                 return False
-            keys[row, field] = _avalanche(key) if at > start else np.uint64(0)
-            at += 1
-        bounds[row + 1] = at
-    return at == buffer.size
+            start = end + 1
+        bounds[row + 1] = start
+    return start == buffer.size
 
 
 @njit(cache=True, nogil=True)
-def _gather(buffer: np.ndarray, bounds: np.ndarray, rows: np.ndarray) -> tuple:
-    taken_bounds = np.zeros(rows.size + 1, np.int32)
-    for i, row in enumerate(rows):
-        taken_bounds[i + 1] = taken_bounds[i] + bounds[row + 1] - bounds[row]
+def _field_keys(buffer: np.ndarray, bounds: np.ndarray, field: int) -> np.ndarray:
+    keys = np.empty(bounds.size - 1, np.uint64)
+    for row in range(keys.size):
+        keys[row], _ = _hash_field(buffer, _field_start(buffer, bounds[row], field))
+    return keys
+
+
+@njit(cache=True, nogil=True)
+def _gather(buffer: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple:
+    taken_bounds = np.zeros(starts.size + 1, np.int32)
+    for i in range(starts.size):
+        taken_bounds[i + 1] = taken_bounds[i] + ends[i] - starts[i]
     taken = np.empty(taken_bounds[-1], np.uint8)
-    for i, row in enumerate(rows):
-        source, target = buffer[bounds[row] : bounds[row + 1]], taken[taken_bounds[i] :]
-        for at in range(source.size):
-            target[at] = source[at]
+    for i in range(starts.size):
+        source = buffer[starts[i] : ends[i]]
+        target = taken[taken_bounds[i] :]
+        for position in range(source.size):  # Quicker than a slice assignment, for so few bytes.
+            target[position] = source[position]
     return taken, taken_bounds
 
 
 @njit(cache=True, nogil=True)
-def _column(buffer: np.ndarray, bounds: np.ndarray, field: int) -> np.ndarray:
-    column, size = np.empty(buffer.size, np.uint8), 0
-    for at in bounds[:-1]:
-        passed = 0
-        while passed <= field:
-            if passed == field:
-                column[size] = buffer[at]
-                size += 1
-            passed += buffer[at] == 0
-            at += 1
-    return column[:size]
+def _take_fields(buffer: np.ndarray, bounds: np.ndarray, fields: np.ndarray) -> tuple:
+    taken = np.empty(buffer.size + bounds.size * fields.size, np.uint8)
+    taken_bounds = np.zeros(bounds.size, np.int32)
+    size = 0
+    for row in range(bounds.size - 1):
+        for field in fields:
+            if field >= 0:
+                position = _field_start(buffer, bounds[row], field)
+                while buffer[position]:
+                    taken[size] = buffer[position]
+                    size += 1
+                    position += 1
+            taken[size] = 0
+            size += 1
+        taken_bounds[row + 1] = size
+    return taken[:size], taken_bounds

@@ -6,51 +6,57 @@ import msgspec
 import numpy as np
 from numba import njit
 
+from stream.records.rows import Column, RowType
+from stream.records.schema import STANDARD_TEXT_FIELDS
 from stream.records.text import LARGEST_NUMBER, Text, category_of
-from stream.settings import OPTIONAL_FIELDS
 
-# Each row's text holds these fields, then the attributes.
-TEXT_FIELDS = ("transaction_id", "client_id", *OPTIONAL_FIELDS)
-_ID, _CLIENT, _MERCHANT, _DEVICE, _CURRENCY, _CHANNEL, _TYPE, _COUNTRY, _CATEGORY = range(9)
-_ATTRIBUTES = len(TEXT_FIELDS)
+_CATEGORY_FIELDS = ("currency", "channel", "type", "country", "category")
 
-TRANSACTION = np.dtype(
-    [
-        *((key, "u8") for key in ("transaction", "client", "merchant", "device")),
-        ("timestamp", "f8"),  # Epoch seconds, as the producer gave them.
-        ("time", "f8"),  # The same, but never after the arrival. Models see only this one.
-        ("arrival", "f8"),  # For the latency metric only.
-        ("amount", "f8"),
-        ("value", "f8"),  # The amount, converted to `unit`.
-        ("offset", "i8"),  # Its position in the input partition that `source` stands for.
-        ("source", "i4"),
-        ("unit", "f4"),  # 0 where no currency is known.
-        *((name, "f4") for name in ("currency", "channel", "type", "country", "category")),
-    ]
+TRANSACTION = RowType(
+    Column("transaction", "u8"),  # The keys of the two ids.
+    Column("client", "u8"),
+    Column("timestamp", "f8"),  # Epoch seconds, as the producer gave them.
+    Column("time", "f8"),  # The same, but never after the arrival. Models see only this one.
+    Column("arrival", "f8"),  # When it reached Kafka. In a file, its time.
+    Column("amount", "f8"),
+    Column("value", "f8"),  # The amount, converted to `unit`.
+    Column("offset", "i8"),  # Its position in the input partition that `source` stands for.
+    Column("source", "i4"),
+    Column("unit", "f4"),  # A currency, as a category. 0 where none is known.
+    *(Column(name, "f4") for name in _CATEGORY_FIELDS),
 )
 
+_TRANSACTION_ID, _CLIENT_ID, _CURRENCY, _CHANNEL, _TYPE, _COUNTRY, _CATEGORY = map(
+    STANDARD_TEXT_FIELDS.index, ("transaction_id", "client_id", *_CATEGORY_FIELDS)
+)
+_FIRST_ATTRIBUTE = len(STANDARD_TEXT_FIELDS)
 
-class Transactions(msgspec.Struct, array_like=True):
+
+class Transactions(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """`attributes` and `text` are laid out as some `Schema` says, which travels beside them."""
+
     rows: np.ndarray
     attributes: np.ndarray  # float32: a number, a category, or NaN where missing.
     text: Text
 
+    def __post_init__(self) -> None:
+        self.rows = TRANSACTION.restore(self.rows)
+
     @classmethod
-    def build(cls, joined_text: str, numbers: np.ndarray) -> "Transactions":
+    def build(cls, joined_text: str, text_fields: int, numbers: np.ndarray) -> "Transactions":
         """Rows with their keys and categories, from their text and their numeric attributes.
 
         The caller fills in times and amounts. Raises `ValueError` as `Text.parse` does.
         """
-        count, attributes = numbers.shape
-        text, keys = Text.parse(joined_text, count, _ATTRIBUTES + attributes)
-        batch = cls(np.zeros(count, TRANSACTION), np.empty(numbers.shape, np.float32), text)
+        text, keys = Text.parse(joined_text, len(numbers), text_fields)
+        batch = cls(TRANSACTION.blank(len(numbers)), np.empty(numbers.shape, np.float32), text)
         _fill(batch.rows, batch.attributes, keys, np.ascontiguousarray(numbers))
         return batch
 
     @classmethod
     def concatenate(cls, parts: Sequence["Transactions"]) -> "Transactions":
         return cls(
-            joined([part.rows for part in parts], TRANSACTION),
+            TRANSACTION.concatenate([part.rows for part in parts]),
             np.concatenate([part.attributes for part in parts]),
             Text.concatenate([part.text for part in parts]),
         )
@@ -60,17 +66,20 @@ class Transactions(msgspec.Struct, array_like=True):
 
     @property
     def nbytes(self) -> int:
-        return self.rows.nbytes + self.attributes.nbytes + self.text.buffer.size + 4 * len(self)
+        return self.rows.nbytes + self.attributes.nbytes + self.text.nbytes
 
     def take(self, rows: np.ndarray) -> "Transactions":
         return Transactions(
             self.rows.take(rows), self.attributes.take(rows, 0), self.text.take(rows)
         )
 
-
-def joined(parts: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
-    """Rows end to end, copied as bytes. numpy would copy them a field at a time."""
-    return np.frombuffer(bytearray().join(part.view(np.uint8).data for part in parts), dtype)
+    def slice(self, start: int, end: int) -> "Transactions":
+        """Without copying the rows or the text."""
+        if start == 0 and end >= len(self):
+            return self
+        bounds = self.text.bounds[start : end + 1]
+        text = Text(self.text.buffer[bounds[0] : bounds[-1]], bounds - bounds[0])
+        return Transactions(self.rows[start:end], self.attributes[start:end], text)
 
 
 def shard_of(clients: np.ndarray, shards: int) -> np.ndarray:
@@ -82,8 +91,8 @@ def shard_of(clients: np.ndarray, shards: int) -> np.ndarray:
 def _fill(rows: np.ndarray, attributes: np.ndarray, keys: np.ndarray, numbers: np.ndarray) -> None:
     for i in range(rows.size):
         row = rows[i]
-        row["transaction"], row["client"] = keys[i, _ID], keys[i, _CLIENT]
-        row["merchant"], row["device"] = keys[i, _MERCHANT], keys[i, _DEVICE]
+        row["transaction"] = keys[i, _TRANSACTION_ID]
+        row["client"] = keys[i, _CLIENT_ID]
         row["currency"] = category_of(keys[i, _CURRENCY])
         row["channel"] = category_of(keys[i, _CHANNEL])
         row["type"] = category_of(keys[i, _TYPE])
@@ -92,6 +101,6 @@ def _fill(rows: np.ndarray, attributes: np.ndarray, keys: np.ndarray, numbers: n
         for j in range(numbers.shape[1]):
             number = numbers[i, j]
             if np.isnan(number):
-                attributes[i, j] = category_of(keys[i, _ATTRIBUTES + j])
+                attributes[i, j] = category_of(keys[i, _FIRST_ATTRIBUTE + j])
             else:
                 attributes[i, j] = min(max(number, -LARGEST_NUMBER), LARGEST_NUMBER)

@@ -9,7 +9,7 @@ from stream.events.frames import reported, transactions_of
 from stream.records.transactions import shard_of
 from stream.runtime.kafka.sender import Sender
 from stream.runtime.stages.decoders import STANDARD
-from stream.settings import OPTIONAL_FIELDS, Settings
+from stream.settings import ATTRIBUTE_PREFIX, OPTIONAL_FIELDS, Settings
 
 _ISO = "%Y-%m-%dT%H:%M:%S%.fZ"
 
@@ -26,7 +26,7 @@ class Feed:
         settings, topic = self._settings, self._settings.transactions_topic
         rows = transactions_of(frame, settings).rows
         fields = [field for field in OPTIONAL_FIELDS if frame[field].null_count() < frame.height]
-        attributes = [frame[f"attributes.{name}"].alias(name) for name in settings.attribute_kinds]
+        attributes = [frame[ATTRIBUTE_PREFIX + name].alias(name) for name in settings.extra_fields]
         message = pl.struct(
             "transaction_id",
             "client_id",

@@ -36,7 +36,7 @@ class Seeding:
             settings = settings.replace(start=min(end, datetime.now(UTC)).isoformat())
         await open_deployment(settings)
         ends = await end_offsets(self._settings, self._topics.log)
-        if any(ends) or (await Registry.read(self._settings)).claimed:
+        if any(ends) or (await Registry.read(self._settings)).has_had_learner:
             raise ClusterError(
                 f"deployment {self._settings.name!r} has already run or been bootstrapped; "
                 "give a new --name here and to `run`"

@@ -6,54 +6,68 @@ from typing import Any
 
 import numpy as np
 
+from stream.features.client_risk import faded_frauds, matured_past
+from stream.features.visits import VISIT
 from stream.models.adaptive import intensity
-from stream.records.log import ScoringConfig
-from stream.records.scored import SCORED
-from stream.records.transactions import TRANSACTION
-from stream.scoring.clients import observe
-from stream.scoring.features import FEATURE_ROW
+from stream.records.schema import CLIENT
+from stream.records.text import keys_of
 from stream.scoring.scorer import Scorer
-from stream.settings import DAY
+from stream.settings import DAY, Settings
 
 
-def view_client(scorer: Scorer, client_id: str, config: ScoringConfig) -> dict[str, Any] | None:
+def view_client(scorer: Scorer, client_id: str, settings: Settings) -> dict[str, Any] | None:
     """Intensities are as of the client's last transaction, with every label known so far."""
-    if (held := scorer.client(client_id)) is None:
+    key = keys_of([client_id])
+    (index,) = scorer.clients.table.find(key)
+    if index < 0:
         return None
-    client, risk = held[0][0], held[1][0]
-    last, model = float(client["last"]), scorer.active_model.model
-    fitted_at = (last - risk["origin"]) / DAY
-
-    # Show the copy of the row one more transaction, to read the features that it would get.
-    probe, observed = np.zeros(1, TRANSACTION), np.zeros(1, FEATURE_ROW)
-    probe["time"] = last
-    windows = config.short_window, config.long_window, config.client_ttl
-    found, unused = np.zeros((4, 1), np.int64), np.zeros(1, SCORED)
-    observe(probe, held[0].copy(), held[1], found, windows, observed, unused)
-    frauds, recent, exposure = (
-        observed[name].astype(float)
-        for name in ("client_frauds", "client_recent_frauds", "exposure")
-    )
+    client = scorer.clients.table.rows[int(index)]
+    (risk,) = scorer.risks.of(CLIENT.salted(key))
+    has_profile = client["profile_count"] > 0
     return {
         "client_id": client_id,
         "shard": scorer.shard,
         "transactions": int(client["transactions"]),
-        "first_seen": _time(client["first"]),
-        "last_seen": _time(last),
-        "usual_amount": round(float(client["mean"]), 2) if client["amounts"] else None,
+        "first_seen": _time(client["first_seen"]),
+        "last_seen": _time(client["last_seen"]),
+        "usual_amount": round(float(client["profile_mean"]), 2) if has_profile else None,
         "last_fraud": _time(risk["last"]),
         "intensity": {
-            "per_day": intensity(model.adaptive, frauds, recent, exposure).item(),
-            "frauds": frauds.item(),
-            "recent_frauds": recent.item(),
-            "exposure_days": exposure.item(),
-            "fitted": {
-                "per_day": max(float(np.polyval([risk[name] for name in "cba"], fitted_at)), 0.0),
-                "origin": _time(risk["origin"] or math.nan),
-                **{name: float(risk[name]) for name in "abc"},
-            },
+            **_adaptive_intensity(scorer, client, risk, settings),
+            "fitted": _fitted_intensity(client, risk),
         },
-        "model": model.name,
+        "model": scorer.active_model.model.name,
+    }
+
+
+def _adaptive_intensity(
+    scorer: Scorer, client: np.void, risk: np.void, settings: Settings
+) -> dict[str, float]:
+    short_window, long_window = float(settings.short_window), float(settings.long_window)
+    (visit,) = np.zeros(1, VISIT)
+    visit["time"], visit["first_seen"] = client["last_seen"], client["first_seen"]
+    frauds = faded_frauds(risk["frauds"], risk, visit["time"], long_window)
+    recent_frauds = faded_frauds(risk["recent_frauds"], risk, visit["time"], short_window)
+    matured_weight, _ = matured_past(visit, risk, long_window)
+    exposure = matured_weight * long_window / DAY
+    parameters = scorer.active_model.model.adaptive
+    return {
+        "per_day": float(intensity(parameters, *np.array([frauds, recent_frauds, exposure]))),
+        "frauds": frauds,
+        "recent_frauds": recent_frauds,
+        "exposure_days": exposure,
+    }
+
+
+def _fitted_intensity(client: np.void, risk: np.void) -> dict[str, Any]:
+    a, b, c = float(risk["a"]), float(risk["b"]), float(risk["c"])
+    days = float(client["last_seen"] - risk["origin"]) / DAY
+    return {
+        "per_day": max(a + b * days + c * days**2, 0.0),
+        "origin": _time(risk["origin"] or math.nan),
+        "a": a,
+        "b": b,
+        "c": c,
     }
 
 

@@ -4,58 +4,105 @@ import msgspec
 import numpy as np
 from numba import njit
 
+from stream.records.keyed_table import KeyedTable, SavedTable
 from stream.records.log import Arrivals
+from stream.records.rows import Column, RowType
+from stream.settings import DAY
 
-WINDOW = 2**17  # A shard remembers at least this many of its latest ids, and at most twice as many.
-_SLOTS = 2 * WINDOW
+REMEMBERED_SECONDS = DAY  # By the times at which transactions reached Kafka.
+MIN_REMEMBERED = 2**17  # A shard also remembers this many of its latest ids, however old.
+
+_RECENT_ID = RowType(Column("seen_at", "u4"))
 
 
-class Repeats(msgspec.Struct, array_like=True):
-    marks: dict[str, int] = {}  # The highest offset seen from each input partition.
-    count: int = 0  # Of transactions admitted, ever.
-    # Two hash sets. One fills while the other holds the previous WINDOW ids.
-    ids: np.ndarray = msgspec.field(default_factory=lambda: np.zeros((2, _SLOTS), np.uint64))
+class SavedDuplicates(msgspec.Struct, forbid_unknown_fields=True):
+    high_water_marks: dict[str, int] = {}
+    admitted: int = 0
+    clock: float = 0.0
+    recent_ids: SavedTable | None = None
+
+
+class Duplicates:
+    def __init__(self, saved: SavedDuplicates) -> None:
+        self.admitted = saved.admitted  # Transactions, ever.
+        self.recent_ids = KeyedTable.restore(_RECENT_ID, saved.recent_ids)
+        self.evicted = 0  # Ids that this process has dropped for want of room.
+        self._high_water_marks = saved.high_water_marks  # The last offset of each input partition.
+        self._clock = saved.clock  # The latest arrival.
+
+    def save(self) -> SavedDuplicates:
+        marks = self._high_water_marks.copy()
+        return SavedDuplicates(marks, self.admitted, self._clock, self.recent_ids.save())
 
     def admit(self, arrivals: Arrivals) -> tuple[np.ndarray, int]:
-        """The rows that are new, and how many others were a producer's duplicates.
+        """The indices of the rows that are new, and how many others were a producer's duplicates.
 
         The rest are rows that intake wrote again after a crash.
         """
-        marks = np.array([self.marks.get(source, -1) for source in arrivals.sources], np.int64)
-        rows, duplicates = _admit(arrivals.transactions.rows, marks, self.ids, self.count)
-        self.marks.update(zip(arrivals.sources, marks.tolist(), strict=True))
-        self.count += rows.size
-        return rows, duplicates
+        rows = arrivals.transactions.rows
+        unread = self._unread(rows, arrivals.sources)
+        # With the client in the key, what is a duplicate does not depend on the shard count.
+        keys = (rows["transaction"] + np.uint64(3) * rows["client"])[unread]
+        is_new = self._remember(keys, rows["arrival"][unread], arrivals.config.max_recent_ids)
+        admitted = unread[is_new]
+        self.admitted += admitted.size
+        return admitted, unread.size - admitted.size
 
-    def copy(self) -> "Repeats":
-        return Repeats(self.marks.copy(), self.count, self.ids.copy())
+    def _unread(self, rows: np.ndarray, sources: tuple[str, ...]) -> np.ndarray:
+        if not sources:
+            return np.arange(rows.size)
+        marks = np.array([self._high_water_marks.get(source, -1) for source in sources])
+        unread = _beyond_high_water_marks(rows, marks)
+        self._high_water_marks.update(zip(sources, marks.tolist(), strict=True))
+        return unread
 
+    def _remember(self, keys: np.ndarray, arrivals: np.ndarray, max_ids: int) -> np.ndarray:
+        """Whether each key is new."""
+        is_new = np.empty(keys.size, bool)
+        table, done = self.recent_ids, 0
+        while True:
+            first_new = table.size
+            indices = table.insert_while_room(keys[done:])
+            self._clock = _mark_new(
+                indices, first_new, arrivals[done:], self._clock, table.rows, is_new[done:]
+            )
+            done += indices.size
+            if done == keys.size:
+                return is_new
+            self._make_room(max_ids)
 
-@njit(cache=True, inline="always")
-def _slot_of(ids: np.ndarray, half: int, key: np.uint64) -> np.int64:
-    slot = np.int64(key) & (_SLOTS - 1)
-    while ids[half, slot] != 0 and ids[half, slot] != key:
-        slot = (slot + 1) & (_SLOTS - 1)
-    return slot
+    def _make_room(self, max_ids: int) -> None:
+        seen_at = self.recent_ids.used_rows["seen_at"]
+        recent = seen_at >= int(self._clock - REMEMBERED_SECONDS)
+        recent[-MIN_REMEMBERED:] = True
+        self.evicted += self.recent_ids.make_room(recent, seen_at, max_ids)
 
 
 @njit(cache=True, nogil=True)
-def _admit(transactions: np.ndarray, marks: np.ndarray, ids: np.ndarray, count: int) -> tuple:
-    rows, admitted, duplicates = np.empty(transactions.size, np.int64), 0, 0
-    for i, transaction in enumerate(transactions):
-        if marks.size:
-            if transaction["offset"] <= marks[transaction["source"]]:
-                continue
-            marks[transaction["source"]] = transaction["offset"]
-        # With the client in the key, what is a duplicate does not depend on the shard count.
-        key = transaction["transaction"] + np.uint64(3) * transaction["client"]
-        half = (count + admitted) // WINDOW % 2
-        slot = _slot_of(ids, half, key)
-        if ids[half, slot] == key or ids[1 - half, _slot_of(ids, 1 - half, key)] == key:
-            duplicates += 1
-            continue
-        ids[half, slot], rows[admitted] = key, i
-        admitted += 1
-        if (count + admitted) % WINDOW == 0:
-            ids[1 - half] = 0
-    return rows[:admitted], duplicates
+def _beyond_high_water_marks(rows: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    unread, count = np.empty(rows.size, np.int64), 0
+    for i, row in enumerate(rows):
+        if row["offset"] > marks[row["source"]]:
+            marks[row["source"]] = row["offset"]
+            unread[count] = i
+            count += 1
+    return unread[:count]
+
+
+@njit(cache=True, nogil=True)
+def _mark_new(
+    indices: np.ndarray,
+    next_new: int,
+    arrivals: np.ndarray,
+    clock: float,
+    recent_ids: np.ndarray,
+    is_new: np.ndarray,
+) -> float:
+    """New keys were given consecutive rows, from `next_new` on. Returns the clock."""
+    for i, index in enumerate(indices):
+        is_new[i] = index == next_new
+        if is_new[i]:
+            clock = max(clock, arrivals[i])
+            recent_ids[index]["seen_at"] = clock
+            next_new += 1
+    return clock

@@ -10,12 +10,26 @@ from numba import njit
 from stream.models.adaptive import Adaptive, intensity_of_one
 from stream.models.inputs import positions
 from stream.models.linear import Linear, client_intercept
+from stream.models.logistic import expit
 from stream.models.trees import Trees
 from stream.records.envelope import unpack
+from stream.records.text import CATEGORY_FLOOR
+from stream.settings import ATTRIBUTE_PREFIX, AttributeKind
 
-_LIMIT = 16.0  # Log odds. No transaction is ever certain.
+_MAX_LOG_ODDS = 16.0  # No transaction is ever certain.
 INTENSITY_INPUTS = ("client_frauds", "client_recent_frauds", "exposure", "wait")
-_STACKING = (*INTENSITY_INPUTS, "expected_frauds", "intensity", "mixed")
+
+
+class StackingIndices(NamedTuple):
+    """Where the intensity and the mixed model find their inputs, and put their outputs."""
+
+    client_frauds: int
+    client_recent_frauds: int
+    exposure: int
+    wait: int
+    expected_frauds: int
+    intensity: int
+    mixed: int
 
 
 class Reference(msgspec.Struct, array_like=True):
@@ -36,7 +50,7 @@ class Weights(NamedTuple):
     trees: float = 0.0
 
 
-class Model(msgspec.Struct):
+class Model(msgspec.Struct, forbid_unknown_fields=True):
     decider: str
     linear: Linear
     adaptive: Adaptive = Adaptive()
@@ -55,46 +69,66 @@ class Model(msgspec.Struct):
     def name(self) -> str:
         return f"{self.decider}-{self.id:08x}" if self.id else self.decider
 
-    def population(self, names: tuple[str, ...], features: np.ndarray) -> np.ndarray:
+    @property
+    def attribute_kinds(self) -> dict[str, AttributeKind]:
+        """Of the attributes that it reads, by what most of their values were in training."""
+        inputs = self.linear.inputs
+        kinds: dict[str, AttributeKind] = {}
+        for name, size, values in zip(inputs.names, inputs.sizes, inputs.vocabulary, strict=True):
+            if name.startswith(ATTRIBUTE_PREFIX):
+                numbers = np.count_nonzero(values[: max(size, 0)] < CATEGORY_FLOOR)
+                is_number = size < 0 or numbers > size / 2
+                kinds[name.removeprefix(ATTRIBUTE_PREFIX)] = "number" if is_number else "category"
+        return kinds
+
+    def population_log_odds(self, names: tuple[str, ...], features: np.ndarray) -> np.ndarray:
         """The mixed model's log odds before the client's own intercept."""
         return self.linear.evaluate(names, features)[0]
 
-    def margins(
+    def log_odds(
         self, names: tuple[str, ...], features: np.ndarray, population: np.ndarray
     ) -> np.ndarray:
-        """A row of log odds for each method. Also writes the `intensity` and `mixed` features."""
-        at, prior = positions(_STACKING, names), tuple(self.adaptive)
-        margins = _first_two(features, at, population, prior, self.linear.sigma)
-        if self.trees is not None:
-            margins[2] = self.trees.margins(names, features)
-        return margins
+        """A row for each method, in the order of `Weights`.
 
-    def probabilities(self, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        It also writes the `intensity` and `mixed` features, which stacked trees then read.
+        """
+        log_odds = np.zeros((len(self.weights), population.size))
+        intensity, mixed, trees = log_odds
+        indices = _stacking_indices(names)
+        _intensity_log_odds(features, indices, tuple(self.adaptive), intensity)
+        _mixed_log_odds(features, indices, population, self.linear.sigma, mixed)
+        if self.trees is not None:
+            trees[:] = self.trees.margins(names, features)
+        return log_odds
+
+    def probabilities(self, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of fraud, and by the adaptive intensity alone."""
-        return _probabilities(margins, tuple(self.weights), self.shift)
+        return _probabilities(log_odds, tuple(self.weights), self.shift)
 
     def predict(self, names: tuple[str, ...], features: np.ndarray) -> np.ndarray:
         """For archived features, which it leaves as they are."""
-        margins = self.margins(names, features.copy(), self.population(names, features))
-        return self.probabilities(margins)[0]
+        population = self.population_log_odds(names, features)
+        return self.probabilities(self.log_odds(names, features.copy(), population))[0]
 
     def contributions(self, names: tuple[str, ...], features: np.ndarray) -> np.ndarray:
         """SHAP values in log odds, in the shape of the features as they were scored."""
-        total, weights = np.zeros((len(names) + 1, features.shape[1])), self.weights
-        frauds, _, _, wait, _, rate, mixed = positions(_STACKING, names)
+        # An input that is no longer among the features has the position -1: the extra last row.
+        total = np.zeros((len(names) + 1, features.shape[1]))
+        weights, indices = self.weights, _stacking_indices(names)
         if weights.intensity:
-            usual = self.adaptive.shape / self.adaptive.rate
-            total[[rate, wait]] += weights.intensity * np.log(
-                [features[rate] / usual, features[wait]]
-            )
+            usual_intensity = self.adaptive.shape / self.adaptive.rate
+            relative_intensity = features[indices.intensity] / usual_intensity
+            total[indices.intensity] += weights.intensity * np.log(relative_intensity)
+            total[indices.wait] += weights.intensity * np.log(features[indices.wait])
         if weights.mixed:
             population, terms = self.linear.evaluate(names, features)
             total[positions(self.linear.inputs.names, names)] += weights.mixed * terms
-            total[frauds] += weights.mixed * (features[mixed] - population.astype(np.float32))
+            client_intercepts = features[indices.mixed] - population.astype(np.float32)
+            total[indices.client_frauds] += weights.mixed * client_intercepts
         if self.trees is not None:
             shap = self.trees.contributions(names, features)
             total[positions(self.trees.inputs.names, names)] += weights.trees * shap
-        return total[:-1]  # The last row took the inputs that are no longer recorded.
+        return total[:-1]
 
 
 # Before any label: what fraud usually looks like, as (from, to, gain in log odds). An ordinary
@@ -122,40 +156,54 @@ PRIOR = Model(
 @lru_cache(8)
 def load_model(packed: bytes | None) -> Model:
     """Cached, since every shard in a process receives the same bytes."""
-    return PRIOR if packed is None else unpack(packed, Model)
+    return PRIOR if packed is None else unpack(packed, Model, "a model")
+
+
+@lru_cache(64)
+def _stacking_indices(names: tuple[str, ...]) -> StackingIndices:
+    return StackingIndices(*map(names.index, StackingIndices._fields))
 
 
 @njit(cache=True, nogil=True)
-def _first_two(
-    features: np.ndarray, at: np.ndarray, population: np.ndarray, prior: tuple, sigma: float
-) -> np.ndarray:
-    frauds, recent, exposure, wait, expected, intensity, mixed = at
-    margins = np.zeros((3, population.size))
-    for i in range(population.size):
-        rate = intensity_of_one(
-            prior, features[frauds, i], features[recent, i], features[exposure, i]
-        )
-        margins[0, i] = np.log(np.expm1(min(rate * features[wait, i], _LIMIT)))
-        margins[1, i] = population[i] + client_intercept(
-            sigma, features[frauds, i], features[expected, i]
-        )
-        features[intensity, i], features[mixed, i] = rate, margins[1, i]
-    return margins
+def _intensity_log_odds(
+    features: np.ndarray, indices: StackingIndices, parameters: tuple, log_odds: np.ndarray
+) -> None:
+    for i in range(log_odds.size):
+        frauds = features[indices.client_frauds, i]
+        recent_frauds = features[indices.client_recent_frauds, i]
+        rate = intensity_of_one(parameters, frauds, recent_frauds, features[indices.exposure, i])
+        features[indices.intensity, i] = rate
+        log_odds[i] = np.log(np.expm1(min(rate * features[indices.wait, i], _MAX_LOG_ODDS)))
 
 
 @njit(cache=True, nogil=True)
-def _probabilities(margins: np.ndarray, weights: tuple, shift: float) -> tuple:
-    fraud, intensity = np.empty(margins.shape[1]), np.empty(margins.shape[1])
-    for i in range(fraud.size):
-        margin = (
-            weights[0] * margins[0, i] + weights[1] * margins[1, i] + weights[2] * margins[2, i]
-        )
-        fraud[i] = _expit(min(max(margin + shift, -_LIMIT), _LIMIT))
-        intensity[i] = _expit(margins[0, i])
-    return fraud, intensity
+def _mixed_log_odds(
+    features: np.ndarray,
+    indices: StackingIndices,
+    population: np.ndarray,
+    sigma: float,
+    log_odds: np.ndarray,
+) -> None:
+    for i in range(log_odds.size):
+        confirmed = features[indices.client_frauds, i]
+        expected = features[indices.expected_frauds, i]
+        log_odds[i] = population[i] + client_intercept(sigma, confirmed, expected)
+        features[indices.mixed, i] = log_odds[i]
 
 
-@njit
-def _expit(margin: float) -> float:
+@njit(cache=True, nogil=True)
+def _probabilities(log_odds: np.ndarray, weights: tuple, shift: float) -> tuple:
+    intensity, mixed, trees = log_odds[0], log_odds[1], log_odds[2]
+    intensity_weight, mixed_weight, trees_weight = weights
+    of_fraud, by_intensity = np.empty(intensity.size), np.empty(intensity.size)
+    for i in range(intensity.size):
+        blend = intensity_weight * intensity[i] + mixed_weight * mixed[i] + trees_weight * trees[i]
+        of_fraud[i] = _rounded(expit(min(max(blend + shift, -_MAX_LOG_ODDS), _MAX_LOG_ODDS)))
+        by_intensity[i] = _rounded(expit(intensity[i]))
+    return of_fraud, by_intensity
+
+
+@njit(cache=True)
+def _rounded(probability: float) -> float:
     """To twelve places, which keeps messages short."""
-    return np.rint(1e12 / (1 + np.exp(-margin))) / 1e12
+    return np.rint(1e12 * probability) / 1e12

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from itertools import repeat
 
 import msgspec
@@ -9,16 +10,19 @@ import numpy as np
 
 from stream.events.messages import Alert, Score
 from stream.records.log import ScoringConfig
+from stream.records.schema import STANDARD_TEXT_FIELDS
 from stream.records.scored import Scored
-from stream.records.transactions import TEXT_FIELDS, Transactions
+from stream.records.transactions import Transactions
 from stream.scoring.model import Model
-from stream.scoring.reasons import reasons
+from stream.scoring.reasons import FeatureReader
 
-_MERCHANT, _CURRENCY = TEXT_FIELDS.index("merchant_id"), TEXT_FIELDS.index("currency")
+_TRANSACTION_ID, _CLIENT_ID, _MERCHANT_ID, _CURRENCY = map(
+    STANDARD_TEXT_FIELDS.index, ("transaction_id", "client_id", "merchant_id", "currency")
+)
 _encoder = msgspec.json.Encoder()
 
 
-@dataclass(slots=True)
+@dataclass
 class Outputs:
     transactions: Transactions
     scored: Scored
@@ -27,13 +31,13 @@ class Outputs:
     duplicates: int
 
     def scores(self) -> list[Score]:
-        text, rows = self.scored.text, self.scored.rows
+        rows = self.scored.rows
         times = self.transactions.rows["timestamp"].tolist()
         return list(
             map(
                 Score,
-                text.column(0).decode().split("\0"),
-                text.column(1).decode().split("\0"),
+                self.scored.text.column(_TRANSACTION_ID).decode().split("\0"),
+                self._client_ids.decode().split("\0"),
                 msgspec.convert(times, list[datetime], strict=False),
                 rows["fraud_probability"].tolist(),
                 rows["intensity_probability"].tolist(),
@@ -43,29 +47,37 @@ class Outputs:
         )
 
     def keys(self) -> list[bytes]:
-        """Each score's key, which is its client."""
-        return self.scored.text.column(1).split(b"\0")
+        """Each score's Kafka key, which is its client."""
+        return self._client_ids.split(b"\0")
 
     def alerts(self, scores: list[Score]) -> list[Alert]:
-        rows = np.flatnonzero(self.scored.rows["alert"])
-        if not rows.size:
+        scored = self.scored
+        indices = np.flatnonzero(scored.rows["alert"])
+        if not indices.size:
             return []
-        texts = self.scored.text.take(rows).rows()
-        why = reasons(self.model, self.scored.names, self.scored.features.take(rows, 1), texts)
-        amounts = self.transactions.rows["amount"].take(rows).tolist()
-        return [
-            Alert(
-                *msgspec.structs.astuple(scores[row]),
-                amount,
-                text[_CURRENCY] or None,
-                text[_MERCHANT] or None,
-                round(scores[row].fraud_probability * max(amount, 0) * self.config.loss, 2),
-                row_reasons,
-            )  # type: ignore[call-arg]
-            for row, amount, text, row_reasons in zip(
-                rows.tolist(), amounts, texts, why, strict=True
+        texts = scored.text.take(indices).rows()
+        reader = FeatureReader(scored.schema, scored.names)
+        reasons = reader.reasons(self.model, scored.features.take(indices, 1), texts)
+        amounts = self.transactions.rows["amount"].take(indices).tolist()
+
+        alerts = []
+        for i, index in enumerate(indices.tolist()):
+            score = scores[index]
+            expected_loss = score.fraud_probability * max(amounts[i], 0) * self.config.loss
+            alert = Alert(
+                **msgspec.structs.asdict(score),
+                amount=amounts[i],
+                currency=texts[i][_CURRENCY] or None,
+                merchant_id=texts[i][_MERCHANT_ID] or None,
+                expected_loss=round(expected_loss, 2),
+                reasons=reasons[i],
             )
-        ]
+            alerts.append(alert)
+        return alerts
+
+    @cached_property
+    def _client_ids(self) -> bytes:
+        return self.scored.text.column(_CLIENT_ID)
 
 
 def to_json(messages: list) -> list[bytes]:

@@ -3,182 +3,156 @@
 It reads no clock and no setting, and how transactions are cut into records changes nothing.
 """
 
+from copy import copy
+
 import msgspec
 import numpy as np
 
-from stream.records.control import Pin, Refit
-from stream.records.keyed_table import KeyedTable, SavedTable
+from stream.events.money import comparable
+from stream.features import amounts
+from stream.features.catalogue import catalogue_of
+from stream.features.family import Context
+from stream.features.stacking import update_expected_frauds
+from stream.records.keyed_table import SavedTable
 from stream.records.log import Arrivals, LogRecord, ScoringConfig
-from stream.records.risk import ENTITIES, RISK, Risk, Stamp, no_risk, risk_keys
+from stream.records.risk import Risk, Stamp
+from stream.records.schema import CLIENT
 from stream.records.scored import SCORED, Scored
-from stream.records.text import keys_of
 from stream.records.transactions import Transactions
-from stream.scoring import clients, daily_cap
-from stream.scoring.duplicates import Repeats
-from stream.scoring.features import FEATURE_ROW, NAMES, names_with
-from stream.scoring.model import Model, load_model
+from stream.scoring.active_model import ActiveModel
+from stream.scoring.clients import Clients, SavedClients
+from stream.scoring.daily_cap import DailyCap, SavedDailyCap
+from stream.scoring.duplicates import Duplicates, SavedDuplicates
 from stream.scoring.outputs import Outputs
-from stream.settings import DAY
-
-_STALE_RISK = 30 * DAY  # The learner repeats daily whatever still matters.
-_AMOUNT, _FITTED, _EXPECTED = map(NAMES.index, ("amount", "fitted_intensity", "expected_frauds"))
+from stream.scoring.risks import Risks
 
 
-class ActiveModel(msgspec.Struct):
-    """The newest of what the learner and the operator have said."""
+class Snapshot(msgspec.Struct, forbid_unknown_fields=True):
+    """A shard's whole state. The defaults are those of a shard that has seen nothing."""
 
+    clients: SavedClients = msgspec.field(default_factory=SavedClients)
+    risks: SavedTable | None = None
     risk_stamp: Stamp = (-1, 0)
-    champion_stamp: Stamp = (-1, 0)
-    champion: bytes | None = None
-    pin_stamp: int = -1
-    pinned: bytes | None = None
-
-    def follow(self, record: Refit | Pin) -> None:
-        if isinstance(record, Pin) and record.stamp > self.pin_stamp:
-            self.pin_stamp, self.pinned = record.stamp, record.model
-        elif isinstance(record, Refit) and record.model and record.stamp > self.champion_stamp:
-            self.champion_stamp, self.champion = record.stamp, record.model
-
-    @property
-    def model(self) -> Model:
-        return load_model(self.pinned or self.champion)
-
-
-class Snapshot(msgspec.Struct):
-    clients: SavedTable
-    risks: SavedTable
-    repeats: Repeats
-    budget: np.ndarray
-    decisions: ActiveModel
+    duplicates: SavedDuplicates = msgspec.field(default_factory=SavedDuplicates)
+    daily_cap: SavedDailyCap = msgspec.field(default_factory=SavedDailyCap)
+    active_model: ActiveModel = msgspec.field(default_factory=ActiveModel)
 
 
 class Scorer:
     def __init__(self, shard: int = 0, snapshot: Snapshot | None = None) -> None:
+        snapshot = snapshot or Snapshot()
         self.shard = shard
-        self.forgotten = 0  # Clients dropped for want of room, by this process.
-        if snapshot:
-            self.clients = KeyedTable.restore(snapshot.clients)
-            self._risks = KeyedTable.restore(snapshot.risks)
-            self._repeats, self._budget = snapshot.repeats, snapshot.budget
-            self.active_model = snapshot.decisions
-        else:
-            self.clients, self._risks = KeyedTable(clients.CLIENT), KeyedTable(RISK)
-            self._repeats, self._budget = Repeats(), np.zeros(1, daily_cap.BUDGET)
-            self.active_model = ActiveModel()
-            self._risks.place(np.zeros(1, np.uint64))  # Row 0 stands for everyone without a row.
-            self._risks.used[:] = no_risk(1)
+        self.clients = Clients(snapshot.clients)
+        self.risks = Risks(snapshot.risks, snapshot.risk_stamp)
+        self.duplicates = Duplicates(snapshot.duplicates)
+        self.active_model = snapshot.active_model
+        self._daily_cap = DailyCap(snapshot.daily_cap)
 
     def snapshot(self) -> Snapshot:
         """A copy, which later records leave alone."""
-        tables = self.clients.save(), self._risks.save()
-        decisions = msgspec.structs.replace(self.active_model)
-        return Snapshot(*tables, self._repeats.copy(), self._budget.copy(), decisions)
+        return Snapshot(
+            clients=self.clients.save(),
+            risks=self.risks.table.save(),
+            risk_stamp=self.risks.stamp,
+            duplicates=self.duplicates.save(),
+            daily_cap=self._daily_cap.save(),
+            active_model=copy(self.active_model),
+        )
 
     @property
     def nbytes(self) -> int:
-        return self.clients.used.nbytes + self._risks.used.nbytes + self._repeats.ids.nbytes
+        """About the size of a snapshot."""
+        tables = self.clients.table, self.risks.table, self.duplicates.recent_ids
+        return sum(table.nbytes for table in tables)
 
     def apply(self, record: LogRecord) -> Outputs | None:
         if isinstance(record, Arrivals):
             return self.score(record)
         if isinstance(record, Risk):
-            self._learn(record)
+            self.risks.update(record)
         else:
             self.active_model.follow(record)
         return None
 
-    def client(self, client_id: str) -> tuple[np.ndarray, np.ndarray] | None:
-        """Copies of a client's row and of its risk, each as an array of one."""
-        key = keys_of([client_id])
-        if (row := self.clients.find(key))[0] < 0:
-            return None
-        risk = np.maximum(self._risks.find(risk_keys("client", key)), 0)
-        return self.clients.rows.take(row), self._risks.rows.take(risk)
-
     def score(self, arrivals: Arrivals) -> Outputs:
-        config, model, batch = arrivals.config, self.active_model.model, arrivals.transactions
-        sequence = self._repeats.count
-        new, duplicates = self._repeats.admit(arrivals)
-        if new.size < len(batch):
-            batch = batch.take(new)
-        scored = self._score(batch, sequence, config, model)
+        config, batch = arrivals.config, arrivals.transactions
+        sequence = self.duplicates.admitted
+        new_rows, duplicates = self.duplicates.admit(arrivals)
+        if new_rows.size < len(batch):
+            batch = batch.take(new_rows)
+
+        rows, features = self._score_in_parts(batch, config)
         if config.alerts_per_day:
-            self._ration(scored.rows, config.alerts_per_day, config.shards, model)
-        return Outputs(batch, scored, model, config, duplicates)
+            self._apply_daily_cap(rows, config.alerts_per_day, config.shards)
+        names = catalogue_of(config.schema).names
+        scored = Scored(self.shard, sequence, names, rows, features, batch.text, config.schema)
+        return Outputs(batch, scored, self.active_model.model, config, duplicates)
 
-    def _score(
-        self, batch: Transactions, sequence: int, config: ScoringConfig, model: Model
-    ) -> Scored:
-        """In parts, if the table of clients fills up on the way."""
-        parts = []
-        while (held := self.clients.place(batch.rows["client"])).size < len(batch):
-            first, rest = np.split(np.arange(len(batch)), [held.size])
-            parts.append(self._score_held(batch.take(first), held, sequence, config, model))
-            batch = batch.take(rest)
-            self._make_room(config)
-        return Scored.concatenate([*parts, self._score_held(batch, held, sequence, config, model)])
+    def _score_in_parts(
+        self, batch: Transactions, config: ScoringConfig
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """There is usually one part. Another starts wherever clients' rows have to be dropped."""
+        rows = SCORED.blank(len(batch))
+        features = np.empty((len(catalogue_of(config.schema).names), len(batch)), np.float32)
+        start = 0
+        while start < len(batch):
+            sweep_at = start + self.clients.until_sweep(batch.rows[start:])
+            while start < sweep_at:
+                visits = self.clients.visit(batch.rows[start:sweep_at], config)
+                end = start + visits.size
+                part = batch.slice(start, end)
+                features[:, start:end] = self._score_part(part, visits, config, rows[start:end])
+                start = end
+            self.clients.sweep_if_due(config)
+        return rows, features
 
-    def _score_held(
-        self,
-        batch: Transactions,
-        held: np.ndarray,
-        sequence: int,
-        config: ScoringConfig,
-        model: Model,
-    ) -> Scored:
-        """`held` gives each transaction's row among the clients."""
-        state, names = self.clients.rows, names_with(config.attributes)
-        keys = np.concatenate([risk_keys(entity, batch.rows[entity]) for entity in ENTITIES])
-        found = np.concatenate([held, np.maximum(self._risks.find(keys), 0)]).reshape(4, held.size)
-        windows = config.short_window, config.long_window, config.client_ttl
-        observed, rows = np.empty(held.size, FEATURE_ROW), np.empty(held.size, SCORED)
-        clients.observe(batch.rows, state, self._risks.rows, found, windows, observed, rows)
-
-        features = np.empty((len(names), held.size), np.float32)
-        features[: len(NAMES)] = observed.view(np.float32).reshape(held.size, len(NAMES)).T
-        features[len(NAMES) :] = batch.attributes.T
+    def _score_part(
+        self, batch: Transactions, visits: np.ndarray, config: ScoringConfig, rows: np.ndarray
+    ) -> np.ndarray:
+        """Fills in `rows`, and returns the features."""
+        catalogue, model = catalogue_of(config.schema), self.active_model.model
+        context = self._context(batch, visits, config)
+        features = catalogue.compute(context, batch.attributes)
         if model.unit:
-            features[_AMOUNT, ~comparable(rows["unit"], model.unit)] = np.nan
-        population = model.population(names, features)
-        clients.expect(state, held, rows, population, config.long_window, features[_EXPECTED])
-        probability, adaptive = model.probabilities(model.margins(names, features, population))
+            context.features["amount"][~comparable(batch.rows["unit"], model.unit)] = np.nan
 
+        population = model.population_log_odds(catalogue.names, features)
+        update_expected_frauds(context, population)
+        log_odds = model.log_odds(catalogue.names, features, population)
+        probability, adaptive_probability = model.probabilities(log_odds)
+
+        for column in ("transaction", "client", "time", "value", "unit"):
+            rows[column] = batch.rows[column]
+        rows["client_since"] = visits["first_seen"]
+        rows["ordinary"] = amounts.is_ordinary(context.features)
         rows["fraud_probability"] = probability
-        rows["intensity_probability"] = adaptive if config.adaptive else features[_FITTED]
-        rows["alert"] = probability > config.threshold
-        rows["threshold"], rows["model"] = config.threshold, model.id
-        return Scored(self.shard, sequence, names, rows, features, batch.text)
-
-    def _ration(self, rows: np.ndarray, per_day: int, shards: int, model: Model) -> None:
-        values = np.where(comparable(rows["unit"], model.unit), rows["value"], model.typical_value)
-        daily_cap.ration(
-            rows, rows["fraud_probability"] * values, self._budget, per_day, self.shard, shards
+        rows["intensity_probability"] = (
+            adaptive_probability
+            if config.adaptive_intensity
+            else context.features["fitted_intensity"]
         )
+        rows["alert"] = probability > config.threshold
+        rows["threshold"] = config.threshold
+        rows["model"] = model.id
+        return features
 
-    def _make_room(self, config: ScoringConfig) -> None:
-        """Forget the idle. Only a full table does, so it happens at the same row in any run."""
-        last = self.clients.used["last"]
-        # The newest clients tell the time. Their median ignores a stray timestamp.
-        keep = last >= np.median(last[-101:]) - config.client_ttl
-        if (
-            excess := keep.sum() - config.max_clients * 7 // 8
-        ) > 0 and last.size >= config.max_clients:
-            keep[np.argsort(last, kind="stable")[: last.size - keep.sum() + excess]] = False
-            self.forgotten += int(excess)
-        self.clients.keep(keep, config.max_clients)
+    def _context(self, batch: Transactions, visits: np.ndarray, config: ScoringConfig) -> Context:
+        keys = {CLIENT.field: batch.rows["client"]}
+        for entity in config.schema.entities:
+            keys[entity.field] = config.schema.keys_in(batch.text, entity.field)
+        risks = {
+            entity: self.risks.of(entity.salted(keys[entity.field]))
+            for entity in (CLIENT, *config.schema.entities)
+        }
+        return Context(config, batch.rows, visits, self.clients.table.rows, keys, risks)
 
-    def _learn(self, risk: Risk) -> None:
-        if risk.stamp <= self.active_model.risk_stamp:
-            return
-        self.active_model.risk_stamp = risk.stamp
-        risks = self._risks
-        if risks.size + risk.rows.size > risks.capacity:
-            fresh = risks.used["as_of"] >= risk.rows["as_of"].max() - _STALE_RISK
-            risks.keep(fresh | (risks.keys[: risks.size] == 0))
-        rows = risks.place_all(risk.rows["key"])
-        risks.rows.put(rows, risk.rows)
-
-
-def comparable(units: np.ndarray, unit: float) -> np.ndarray:
-    """Whether amounts in these units may be set beside amounts in `unit`."""
-    return (units == unit) | (units == 0) | (unit == 0)
+    def _apply_daily_cap(self, rows: np.ndarray, per_day: int, shards: int) -> None:
+        model = self.active_model.model
+        indices = np.flatnonzero(rows["alert"])
+        candidates = rows.take(indices)
+        is_comparable = comparable(candidates["unit"], model.unit)
+        values = np.where(is_comparable, candidates["value"], model.typical_value)
+        expected_losses = candidates["fraud_probability"] * values
+        times = np.ascontiguousarray(candidates["time"])
+        admitted = self._daily_cap.admit(times, expected_losses, per_day, self.shard, shards)
+        rows["alert"][indices] = admitted

@@ -21,6 +21,10 @@ GOOD = transaction(1)
 TEXT = json.dumps(GOOD).encode()
 
 
+def as_bytes(batch):
+    return pack(Arrivals(ScoringConfig.of(Settings()), batch))
+
+
 def changed(**fields):
     return GOOD | fields
 
@@ -110,7 +114,7 @@ def test_the_dead_letter_of_a_huge_record_is_small_enough_to_send():
     ],
 )
 def test_other_spellings_of_a_transaction_give_the_same_row(message):
-    assert pack(decode([message])[0]) == pack(decode([GOOD])[0])
+    assert as_bytes(decode([message])[0]) == as_bytes(decode([GOOD])[0])
 
 
 def test_a_time_without_an_offset_is_in_the_configured_zone():
@@ -215,8 +219,8 @@ def test_a_record_is_read_the_same_whatever_is_fetched_with_it(seed):
     alone = [decode([message], attributes="a,b") for message in messages]
     assert {row for row, (_, refusals) in enumerate(alone) if refusals} == set(refused)
     assert 30 < len(refused) < 200
-    good = [pack(batch) for batch, refusals in alone if not refusals]
-    assert good == [pack(together.take(np.array([row]))) for row in range(len(together))]
+    good = [as_bytes(batch) for batch, refusals in alone if not refusals]
+    assert good == [as_bytes(together.take(np.array([row]))) for row in range(len(together))]
 
 
 def test_the_largest_transactions_are_cut_into_records_that_fit():

@@ -9,24 +9,35 @@ from pathlib import Path
 
 import pytest
 
-from stream.errors import FormatError
+from stream.errors import FormatError, NewerFormatError
 from stream.learning.explanation import explain_transaction
 from stream.learning.learner import Learner
 from stream.records.control import ModelRecord, Refit
-from stream.records.envelope import FORMAT_VERSION, unpack
+from stream.records.envelope import pack, unpack
 from stream.records.log import LogRecord, Seeded
+from stream.records.migrations import VERSIONS
 from stream.records.scored import FeatureRecord, Scored
 from stream.scoring.model import Model, load_model
 from stream.scoring.scorer import Scorer, Snapshot
 from stream.settings import Settings
+from tests.formats import write_samples
 
 ANY_RECORD = LogRecord | ModelRecord | FeatureRecord | Seeded
-VERSIONS = [Path(__file__).parent / f"v{number}" for number in range(1, FORMAT_VERSION + 1)]
+RELEASES = sorted(folder.name for folder in Path(__file__).parent.glob("v*"))
 
 
-@pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
+@pytest.fixture(scope="module")
+def current_samples(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("samples")
+    write_samples.write(folder, tmp_path_factory.mktemp("scratch"))
+    return folder
+
+
+@pytest.fixture(params=[*RELEASES, "current"])
 def samples(request):
-    return request.param
+    if request.param == "current":
+        return request.getfixturevalue("current_samples")
+    return Path(__file__).parent / request.param
 
 
 def expected(samples, part):
@@ -41,9 +52,23 @@ def stored(samples):
     return {name: (data, kinds.get(name, ANY_RECORD)) for name, data in sorted(found.items())}
 
 
-def test_every_kind_of_record_has_a_sample_that_opens(samples):
-    opened = {type(unpack(*sample)) for sample in stored(samples).values()}
+def test_every_kind_of_record_has_a_version_and_a_sample(current_samples):
+    opened = {type(unpack(*sample)) for sample in stored(current_samples).values()}
     assert opened == {*ANY_RECORD.__args__, Snapshot, Model}
+    assert set(VERSIONS) == {kind.__name__ for kind in opened} | {"Progress"}
+
+
+def test_every_stored_record_opens_and_is_stored_again_without_loss(samples):
+    for data, kind in stored(samples).values():
+        packed = pack(unpack(data, kind))
+        assert pack(unpack(packed, kind)) == packed
+
+
+def test_the_first_release_refuses_by_its_number_what_it_would_misread(current_samples):
+    """It reads byte 2 of every record, and stops unless that is 1."""
+    versions = {name: data[2] for name, (data, _) in stored(current_samples).items()}
+    changed = ("snapshot", "arrivals", "scored", "deployment", "schema-change")
+    assert all(versions[name] > 1 for name in changed)
 
 
 def test_a_stored_snapshot_and_log_go_on_to_the_same_scores(samples):
@@ -75,7 +100,7 @@ def test_a_stored_archive_opens_with_its_labels(samples, tmp_path):
 
 def test_a_later_format_is_refused_by_its_number(samples, tmp_path):
     data, kind = stored(samples)["snapshot"]
-    with pytest.raises(FormatError, match="format 99"):
+    with pytest.raises(NewerFormatError, match=r"newer release .format 99.*upgrade"):
         unpack(data[:2] + bytes([99]) + data[3:], kind)
     directory = shutil.copytree(samples / "data", tmp_path / "data")
     with closing(sqlite3.connect(directory / "ledger.sqlite")) as ledger:

@@ -1,10 +1,11 @@
-"""`python -m tests.formats.write_samples`: store a sample of each format of this release.
+"""`python -m tests.formats.write_samples FOLDER`: store a sample of each kind of record.
 
-Run it once when `FORMAT_VERSION` rises. The samples of earlier versions stay, and must still open.
+Run it once for each release. The samples of earlier releases stay, and must still open.
 """
 
 import json
 import shutil
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -16,8 +17,8 @@ import polars as pl
 from stream.learning.explanation import explain_transaction
 from stream.learning.learner import Learner
 from stream.offline.simulator import Scenario, simulate
-from stream.records.control import Claim, Deployment, Pin, Refit
-from stream.records.envelope import FORMAT_VERSION, pack
+from stream.records.control import Claim, Deployment, Pin, Refit, SchemaChange
+from stream.records.envelope import pack
 from stream.records.log import Seeded
 from stream.records.risk import Risk
 from stream.records.scored import LABEL, Labels
@@ -34,7 +35,9 @@ def write(folder, scratch):
     (outputs,) = play(replay, frame.tail(5).with_columns(pl.col("timestamp").last()))
     refit = [record for record in scorer.log if isinstance(record, Refit) and record.model][-1]
     risk = [record for record in scorer.log if isinstance(record, Risk)][-1]
-    labels = np.array([(outputs.scored.rows["transaction"][0], replay.learner.clock, 2)], LABEL)
+    labels = np.array(
+        [(outputs.scored.rows["transaction"][0], replay.learner.clock, 2)], LABEL.dtype
+    )
     records = {
         "snapshot": snapshot,
         "arrivals": scorer.log[-1],
@@ -45,7 +48,8 @@ def write(folder, scratch):
         "pin": Pin(7, None),
         "claim": Claim(),
         "seeded": Seeded(),
-        "deployment": Deployment(1e9, 4, 0.0, ("age",)),
+        "deployment": Deployment(1e9, 4, 0.0, outputs.scored.schema),
+        "schema-change": SchemaChange(outputs.scored.schema),
     }
     for name, record in records.items():
         (folder / f"{name}.bin").write_bytes(pack(record, compress=name in ("snapshot", "scored")))
@@ -54,7 +58,7 @@ def write(folder, scratch):
         learner.follow(refit)
         learner.add_scored(outputs.scored)
         learner.add_labels(labels)
-        learner.save(sweep=True)
+        learner.save(delete_expired=True)
     shutil.copytree(scratch / "data", folder / "data", ignore=shutil.ignore_patterns("lock"))
     scores = outputs.scores()
     expected = {
@@ -67,7 +71,7 @@ def write(folder, scratch):
 
 
 if __name__ == "__main__":
-    samples = Path(__file__).parent / f"v{FORMAT_VERSION}"
+    samples = Path(sys.argv[1])
     samples.mkdir()
     with tempfile.TemporaryDirectory() as temporary:
         write(samples, Path(temporary))

@@ -125,11 +125,13 @@ def test_any_order_of_transactions_labels_and_restarts_gives_the_same_state(make
     rng.shuffle(events)
     transactions = iter(HISTORY)
     for event in events:
-        shuffled.label(event, letter_of=letter) if event else shuffled.score(next(transactions))
+        shuffled.label(event, dead_letter_of=letter) if event else shuffled.score(
+            next(transactions)
+        )
         if rng.random() < 0.3:
             shuffled.advance(20)
         if rng.random() < 0.05:
-            shuffled.learner.save(sweep=True)
+            shuffled.learner.save(delete_expired=True)
             shuffled.restart_learner()
     assert orderly.learner.cases.frauds.size > 3 and shuffled.learner.cases.pending == 0
     assert outcome(shuffled) == outcome(orderly)
@@ -137,20 +139,22 @@ def test_any_order_of_transactions_labels_and_restarts_gives_the_same_state(make
 
 def test_a_label_whose_transaction_never_comes_is_pending_and_then_given_up(make):
     driver = make()
-    driver.label(label(38, 20), label("never", 20), letter_of=letter)
+    driver.label(label(38, 20), label("never", 20), dead_letter_of=letter)
     cases = driver.learner.cases
     assert (
-        cases.give_up(START + 19 * DAY, NOW + 1) == cases.give_up(START + 21 * DAY, NOW - 1) == []
+        cases.expire_pending(START + 19 * DAY, NOW + 1)
+        == cases.give_up(START + 21 * DAY, NOW - 1)
+        == []
     )
     assert cases.pending == 1
-    assert cases.give_up(START + 21 * DAY, NOW + 1) == [letter(1)]
+    assert cases.expire_pending(START + 21 * DAY, NOW + 1) == [letter(1)]
     assert cases.pending == 0
 
 
 def test_a_crash_takes_back_all_since_the_last_save_and_repeats_are_skipped(make):
     driver = make(HISTORY[:10])
     saved = driver.outputs.scored
-    driver.learner.save(sweep=True)
+    driver.learner.save(delete_expired=True)
     driver.score(*HISTORY[10:])
     driver.label(label(38, 20))
     driver.learner.archive.flush()
@@ -159,7 +163,7 @@ def test_a_crash_takes_back_all_since_the_last_save_and_repeats_are_skipped(make
     assert (learner.archive.end, learner.cases.frauds.size) == (10, 0)
     parts = saved, unsaved.take(np.arange(5)), unsaved, saved
     assert list(map(learner.add_scored, parts)) == [0, 5, 25, 0]
-    learner.save(sweep=True)
+    learner.save(delete_expired=True)
     assert explain_transaction(driver.directory, "t-39").client_id == "b"
 
 
@@ -168,19 +172,19 @@ def test_labels_join_across_sealed_segments_and_old_ones_are_deleted(make, monke
     driver = make(history=None)
     for start in range(0, 40, 4):
         driver.score(*HISTORY[start : start + 4])
-    driver.learner.save(sweep=True)
+    driver.learner.save(delete_expired=True)
     driver.restart_learner()
     driver.label(label(1, 20), label(17, 20), label(39, 20))
     assert sorted(driver.learner.cases.frauds["number"]) == [1, 17, 39]
     driver.advance(driver.settings.retention / DAY + 8)
-    driver.learner.save(sweep=True)
+    driver.learner.save(delete_expired=True)
     assert len(list(driver.directory.glob("archive/*.rows"))) == 3
     assert driver.learner.cases.frauds.size == 2
 
 
 def test_attributes_can_be_added_to_a_running_deployment(make):
     driver = make(attributes="a")
-    driver.learner.save(sweep=True)
+    driver.learner.save(delete_expired=True)
     driver.given["attributes"], driver.settings = (
         "b,a",
         driver.settings.replace(attributes=("b", "a")),
@@ -197,7 +201,7 @@ def test_explain_gives_the_score_the_features_and_the_labels_of_any_transaction(
     driver = make()
     (score,) = driver.score(transaction(50, 21, "a", 75, channel="web"))
     driver.label(label(50, 22), label(50, 23, "genuine"))
-    driver.learner.save(sweep=True)
+    driver.learner.save(delete_expired=True)
     found = explain_transaction(driver.directory, "t-50")
     assert (found.fraud_probability, found.alert) == (score["fraud_probability"], False)
     assert (found.features["amount_ratio"], found.features["channel"]) == (1.5, "web")
@@ -210,7 +214,7 @@ def test_a_directory_in_use_or_with_a_file_cut_short_is_refused(make):
     driver = make()
     with pytest.raises(InputError, match="another learner"):
         Learner(driver.directory, driver.settings)
-    driver.learner.save(sweep=True)
+    driver.learner.save(delete_expired=True)
     next(driver.directory.glob("archive/*.features")).write_bytes(b"short")
     with pytest.raises(FormatError, match="cut short"):
         driver.restart_learner()

@@ -80,7 +80,7 @@ def test_a_poisoned_batch_of_labels_is_rejected(replay):
     learner, champion = replay.learner, replay.learner.active_model.model
     rows = learner.archive.rows(np.arange(learner.archive.end))
     rows = rows[rows["value"] < np.quantile(rows["value"], 0.05)]
-    poison = np.zeros(rows.size, LABEL)
+    poison = LABEL.blank(rows.size)
     poison["transaction"], poison["time"], poison["outcome"] = (
         rows["transaction"],
         learner.clock,
@@ -97,7 +97,7 @@ def test_unknown_outcomes_are_never_sampled_and_the_weights_restore_the_rest(fra
     hidden = pl.when(pl.col("channel") != "web").then("fraud")
     learner = replayed(frame.with_columns(fraud=hidden), tmp_path).learner
     sampler = Sampler(
-        learner.archive, learner.names, learner.cases.all, learner.delay, learner.clock
+        learner.archive, learner.catalogue, learner.cases.all, learner.delay, learner.clock
     )
     end = SCENARIO.start.timestamp() + 20 * DAY
     sample = sampler.draw(learner.cases.frauds, 0, end)

@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from stream.scoring.features import FEATURES
+from stream.features.catalogue import catalogue_of
+from stream.records.schema import Schema
 from stream.scoring.reasons import sentence
 from tests.driver import START, Driver, transaction
 
@@ -48,9 +49,11 @@ def test_one_huge_amount_barely_moves_the_usual_one(driver):
     "odd", [{"amount": -5_000}, {"amount": 0}, {"amount": 9_899, "currency": "JPY"}]
 )
 def test_refunds_card_checks_and_other_currencies_leave_the_profile_alone(driver, odd):
-    before = driver.state("c")[["mean", "variance", "amounts"]].tolist()
+    before = driver.state("c")[["profile_mean", "profile_variance", "profile_count"]].tolist()
     assert math.isnan(driver.features(transaction(30, 30, **odd))["amount_ratio"])
-    assert driver.state("c")[["mean", "variance", "amounts"]].tolist() == before
+    assert (
+        driver.state("c")[["profile_mean", "profile_variance", "profile_count"]].tolist() == before
+    )
     assert not driver.alerts
 
 
@@ -61,7 +64,7 @@ def test_a_client_who_moves_abroad_gets_a_profile_in_the_new_currency(driver):
 
 def test_a_week_late_transaction_is_scored_and_rewinds_nothing(driver):
     assert driver.features(transaction(30, day=22))["gap"] > 0
-    assert driver.state("c")["last"] == START + 29 * 86_400
+    assert driver.state("c")["last_seen"] == START + 29 * 86_400
     assert driver.features(transaction(31, day=30))["gap"] == 1
 
 
@@ -105,8 +108,8 @@ def test_a_device_or_country_is_new_only_once(driver):
     assert [(f["new_device"], f["new_country"]) for f in seen[1:]] == [(1, 0), (0, 1), (0, 0)]
 
 
-@pytest.mark.parametrize("name", [feature.name for feature in FEATURES] + ["attributes.{odd}"])
+@pytest.mark.parametrize("name", [*catalogue_of(Schema()).names, "attributes.{odd}"])
 def test_every_feature_reads_as_a_sentence_for_any_value(name):
     for value in (None, 0.0, 1e-5, 0.5, 3.0):
-        text = sentence(name, value)
+        text = sentence(catalogue_of(Schema())[name], value)
         assert len(text) > 5 and "None" not in text and "{" not in text.replace("{odd}", "")

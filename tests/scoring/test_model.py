@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 from sklearn.metrics import average_precision_score
 
-from stream.learning.sample import Sampler
 from stream.learning.training import train
 from stream.models.linear import client_intercept
 from stream.models.logistic import logit
@@ -21,9 +20,7 @@ def past_and_future(tmp_path_factory):
     past, future = frame.head(60_000), frame.slice(60_000).sort("timestamp", "transaction_id")
     replay = replayed(past, tmp_path_factory.mktemp("past"))
     learner = replay.learner
-    sampler = Sampler(
-        learner.archive, learner.names, learner.cases.all, learner.delay, learner.clock
-    )
+    sampler = learner.sampler()
     sample, outputs = sampler.draw(learner.cases.frauds, 0, np.inf), play(replay, future)
     ids = pl.Series([score.transaction_id for part in outputs for score in part.scores()])
     fraud = ids.is_in(future.filter("fraud")["transaction_id"].implode()).to_numpy()
@@ -34,7 +31,7 @@ def past_and_future(tmp_path_factory):
 @pytest.fixture(scope="module", params=["intensity", "mixed", "trees", "stack"])
 def model(request, past_and_future):
     learner, sample, _, _ = past_and_future
-    made = train(sample, learner.names, learner.settings.replace(decider=request.param), 0.0)
+    made = train(sample, learner.catalogue, learner.settings.replace(decider=request.param), 0.0)
     return unpack(pack(made), Model)
 
 
@@ -55,7 +52,7 @@ def test_contributions_add_up_to_the_log_odds_less_a_constant(model, past_and_fu
     learner, _, features, _ = past_and_future
     names, features = learner.names, features[:, ::10].copy()
     probability, _ = model.probabilities(
-        model.margins(names, features, model.population(names, features))
+        model.log_odds(names, features, model.population_log_odds(names, features))
     )
     rest = logit(probability) - model.contributions(names, features).sum(axis=0)
     # The intensity's parts are those of its log, which is the log odds only while they are small.

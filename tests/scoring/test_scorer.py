@@ -8,12 +8,12 @@ import pytest
 from stream.records.control import Pin, Refit, Verdict
 from stream.records.envelope import pack, unpack
 from stream.records.log import Arrivals, ScoringConfig
-from stream.records.risk import Risk
-from stream.scoring import duplicates
+from stream.records.risk import RISK, Risk
+from stream.scoring.duplicates import MIN_REMEMBERED, Duplicates, SavedDuplicates
 from stream.scoring.outputs import to_json
 from stream.scoring.scorer import Scorer, Snapshot
 from stream.settings import DAY, make_settings
-from tests.driver import Driver, decode, transaction
+from tests.driver import START, Driver, decode, transaction
 
 
 def play(log, config, rng=None):
@@ -57,13 +57,40 @@ def test_the_same_id_twice_is_scored_once_and_counted():
     assert (driver.duplicates, driver.state("c")["transactions"]) == (2, 2)
 
 
-def test_an_id_is_remembered_for_at_least_the_stated_window():
-    batch = decode([transaction(0)])[0].take(np.zeros(3 * duplicates.WINDOW - 1, int))
-    batch.rows["transaction"] = np.random.default_rng(0).integers(2**63, size=len(batch))
-    seen, config = duplicates.Repeats(), ScoringConfig.of(make_settings())
-    seen.admit(Arrivals(config, batch))
-    latest = batch.take(np.arange(len(batch) - duplicates.WINDOW, len(batch)))
-    assert seen.admit(Arrivals(config, latest))[1] == duplicates.WINDOW
+def many_transactions(count, arrivals, seed=0):
+    batch = decode([transaction(0)])[0].take(np.zeros(count, int))
+    batch.rows["transaction"] = np.random.default_rng(seed).integers(2**63, size=count)
+    batch.rows["arrival"] = arrivals
+    return batch
+
+
+def repeats_caught(seen, batch, **settings):
+    return seen.admit(Arrivals(ScoringConfig.of(make_settings(shards=1, **settings)), batch))[1]
+
+
+def test_a_repeat_is_caught_for_a_day_at_a_million_transactions_a_day():
+    seen, count = Duplicates(SavedDuplicates()), 1_000_000
+    for day in range(4):
+        batch = many_transactions(count, START + DAY * (day + np.arange(count) / count), seed=day)
+        assert repeats_caught(seen, batch) == 0
+        assert repeats_caught(seen, batch) == count
+    assert seen.recent_ids.capacity < 2.1 * count and seen.evicted == 0
+
+
+def test_the_latest_ids_are_remembered_however_old():
+    seen, count = Duplicates(SavedDuplicates()), 3 * MIN_REMEMBERED - 1
+    batch = many_transactions(count, START + 600 * np.arange(count))
+    repeats_caught(seen, batch)
+    assert repeats_caught(seen, batch.slice(count - MIN_REMEMBERED, count)) == MIN_REMEMBERED
+
+
+def test_past_their_limit_the_oldest_ids_are_dropped_and_counted():
+    seen, limit = Duplicates(SavedDuplicates()), 2**18
+    batch = many_transactions(400_000, START)
+    repeats_caught(seen, batch, max_recent_ids=limit)
+    assert seen.recent_ids.capacity == limit
+    assert seen.recent_ids.size + seen.evicted == 400_000
+    assert repeats_caught(seen, batch.slice(200_000, 400_000), max_recent_ids=limit) == 200_000
 
 
 def test_rows_that_intake_writes_again_are_dropped_but_not_counted_as_duplicates():
@@ -84,15 +111,15 @@ def test_clients_seen_once_are_dropped_when_idle_so_memory_levels_off():
     driver, sizes = Driver(client_ttl="5d"), []
     for day in range(60):
         driver.score(*(transaction(f"{day}-{n}", day, f"{day}-{n}") for n in range(300)))
-        sizes.append(driver.scorer.clients.capacity)
+        sizes.append(driver.scorer.clients.table.capacity)
     assert max(sizes) <= 2 * 300 * 7  # Twice the clients of the last week, out of 18,000.
-    assert driver.state("56-0") is not None and driver.scorer.forgotten == 0
+    assert driver.state("56-0") is not None and driver.scorer.clients.evicted == 0
 
 
 def test_a_full_shard_forgets_the_longest_idle_and_says_how_many():
     driver = Driver(max_clients=1_024)
     assert len(driver.score(*(transaction(n, n / 100, n) for n in range(3_000)))) == 3_000
-    assert driver.scorer.clients.size == 3_000 - driver.scorer.forgotten <= 1_024
+    assert driver.scorer.clients.table.size == 3_000 - driver.scorer.clients.evicted <= 1_024
     assert driver.state("0") is None and driver.state("2200") is not None
 
 
@@ -148,3 +175,44 @@ def test_a_daily_budget_is_never_exceeded_and_goes_to_the_largest_losses():
     assert np.unique(kept["time"] // DAY, return_counts=True)[1].max() <= 21
     best = np.sort(amounts.reshape(20, 400))[:, -21:].sum()
     assert kept["value"].sum() > 0.85 * best
+
+
+def test_a_backfill_does_not_reset_the_days_budget():
+    driver = Driver(alerts_per_day=20, alert_threshold=0)
+    for n in range(300):
+        today = transaction(n, 640 + n / 400, f"c-{n}", amount=50 + n)
+        driver.score(today, transaction(f"old-{n}", 640 - 32 * (1 + n % 19), f"old-{n}"))
+    assert sum(not alert["client_id"].startswith("old") for alert in driver.alerts) == 20
+
+
+def test_an_idle_client_is_forgotten_in_the_smallest_deployment():
+    driver = Driver()
+    driver.score(transaction(1, 0, "gone"), transaction(2, 0, "back"), transaction(3, 399, "back"))
+    assert driver.state("gone") is not None
+    driver.score(transaction(4, 402, "other"))
+    assert driver.state("gone") is None and driver.state("back")["transactions"] == 2
+
+
+def test_a_stray_timestamp_in_an_old_backfill_makes_nobody_look_idle():
+    driver = Driver()
+    driver.score(*(transaction(n, n / 1_000, n % 50) for n in range(3_000)))
+    driver.score(transaction("stray", 1_500, "stray"), transaction("next", 3, 0))
+    assert driver.state("1")["transactions"] == 60
+
+
+def test_risk_is_capped_and_keeps_the_latest_frauds():
+    scorer, rows = Scorer(), RISK.blank(5_000)
+    rows["key"], rows["as_of"] = np.arange(1, 5_001), START
+    rows["last"][:3_000], rows["frauds"][:3_000] = START - np.arange(3_000), 1
+    scorer.apply(Risk((0, 1), rows, max_rows=2_048))
+    assert scorer.risks.table.size <= 2_048
+    assert scorer.risks.of(rows["key"][:1_700])["frauds"].all()
+    assert scorer.risks.of(rows["key"][2_500:])["frauds"].sum() == 0
+
+
+def test_risk_that_the_learner_has_stopped_repeating_is_dropped():
+    scorer, rows = Scorer(), RISK.blank(2)
+    rows["key"], rows["frauds"], rows["as_of"] = [1, 2], 1, [START, START + 31 * DAY]
+    for count in (0, 1):
+        scorer.apply(Risk((0, count), rows[count : count + 1]))
+    assert scorer.risks.of(rows["key"])["frauds"].tolist() == [0, 1]

@@ -7,11 +7,7 @@ import polars as pl
 
 from stream.errors import InputError
 from stream.events.history.table import BAD_ROWS_SHOWN, ROW_NUMBER, bad_rows_error
-
-# What databases and data frames write for a missing value.
-NULL_WORDS = ["", "NULL", "null", "\\N", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>"]
-# These mean a missing number, time or label, but may be a real id or category: NA is Namibia.
-AMBIGUOUS_NULL_WORDS = ["NA", "None", "none", "NaT", "-", "?"]
+from stream.events.values import AMBIGUOUS_NULL_WORDS, NULL_WORDS
 
 
 @dataclass(frozen=True)

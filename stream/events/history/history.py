@@ -7,6 +7,7 @@ from datetime import datetime
 import polars as pl
 
 from stream.display import printable
+from stream.events.frames import schema_of
 from stream.events.history.mapping import suggest_map_flag
 from stream.events.history.ordering import count_distinct
 from stream.settings import ATTRIBUTE_PREFIX, DAY, Settings
@@ -34,6 +35,15 @@ class History:
     @property
     def labelled(self) -> bool:
         return "fraud" in self.used
+
+    def settings_with_kinds(self) -> Settings:
+        """The settings, with the kind declared of each attribute that has a value here."""
+        attributes = []
+        for attribute in schema_of(self.frame, self.settings).attributes:
+            has_values = self.frame.select(pl.col(attribute.field).count()).collect().item() > 0
+            kind = attribute.kind if has_values else self.settings.extra_fields[attribute.name]
+            attributes.append(f"{attribute.name}:{kind}" if kind else attribute.name)
+        return self.settings.replace(attributes=tuple(attributes))
 
     def chunks(self, rows: int = 50_000) -> Iterator[pl.DataFrame]:
         for first in range(0, self.rows, rows):

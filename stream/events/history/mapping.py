@@ -34,7 +34,7 @@ ColumnsByField = dict[str, list[SourceColumn]]
 
 def wanted_names(settings: Settings) -> set[str]:
     """The normalized names of all the columns that could be used."""
-    names = [*STANDARD_FIELDS, *settings.attribute_kinds]
+    names = [*STANDARD_FIELDS, *settings.extra_fields]
     for mapped in settings.map.values():
         names += [mapped, *mapped.split("+")]
     return {normalize_name(name) for name in names}
@@ -43,7 +43,7 @@ def wanted_names(settings: Settings) -> set[str]:
 def map_columns(table: SourceTable, settings: Settings, incumbent: str | None) -> ColumnsByField:
     """Each field that the table has, with the column or columns that it is made of."""
     mapping: ColumnsByField = {}
-    for name in (*STANDARD_FIELDS, *settings.attribute_kinds):
+    for name in (*STANDARD_FIELDS, *settings.extra_fields):
         is_attribute = name not in STANDARD_FIELDS
         field = ATTRIBUTE_PREFIX + name if is_attribute else name
         if mapped := settings.map.get(name):

@@ -165,7 +165,7 @@ def _parse_field(
 def _holds_numbers(cells: Cells, table: SourceTable, settings: Settings) -> bool:
     if not cells.field.startswith(ATTRIBUTE_PREFIX):
         return cells.field in ("amount", "incumbent")
-    declared_kind = settings.attribute_kinds[cells.field.removeprefix(ATTRIBUTE_PREFIX)]
+    declared_kind = settings.extra_fields[cells.field.removeprefix(ATTRIBUTE_PREFIX)]
     if declared_kind:
         return declared_kind == "number"
     return cells.column not in table.text_columns and is_numeric(cells)
@@ -216,7 +216,7 @@ def _with_all_columns(rows: pl.LazyFrame, settings: Settings, has_ids: bool) -> 
     return rows.select(
         *REQUIRED_FIELDS,
         *OPTIONAL_FIELDS,
-        *(ATTRIBUTE_PREFIX + name for name in settings.attribute_kinds),
+        *(ATTRIBUTE_PREFIX + name for name in settings.extra_fields),
         "fraud",
         label_time(identity, settings.label_delay_range).alias("label_timestamp"),
         *incumbent,

@@ -11,14 +11,14 @@ from scipy.special import expit, ndtr
 
 from stream.events.frames import seconds, transactions_of
 from stream.events.history import History
-from stream.learning.refit import LEAST_FRAUDS
+from stream.events.money import comparable
+from stream.learning.refit import MIN_FRAUDS
 from stream.models import mixed
 from stream.offline.comparison.clients import about_rows, census, transactions_of_clients
 from stream.offline.comparison.deciders import TRAINING_SHARE
 from stream.offline.comparison.findings import Findings, Row
 from stream.offline.comparison.periods import time_after
 from stream.offline.metrics import Confusion
-from stream.scoring.scorer import comparable
 from stream.settings import Settings
 
 _MOST_ROWS = 300_000
@@ -36,9 +36,9 @@ def mixed_analysis(history: History) -> Findings:
     earlier = seconds(rows["timestamp"]) < time_after(history, TRAINING_SHARE)
     fraud = rows["fraud"].to_numpy()
     frauds, genuine = (fraud & earlier).sum(), (~fraud & earlier).sum()
-    if min(frauds, genuine) < LEAST_FRAUDS:
+    if min(frauds, genuine) < MIN_FRAUDS:
         reason = (
-            f"The model needs {LEAST_FRAUDS} frauds and as many genuine transactions in the first "
+            f"The model needs {MIN_FRAUDS} frauds and as many genuine transactions in the first "
             f"{TRAINING_SHARE:.0%} of the file. The {clients.height:,} clients drawn have "
             f"{frauds:,} and {genuine:,}."
         )

@@ -11,9 +11,11 @@ import polars as pl
 
 from stream.events.frames import seconds
 from stream.events.history import History
+from stream.events.money import comparable
+from stream.features.catalogue import Catalogue
 from stream.learning.learner import Learner
-from stream.learning.refit import LEAST_FRAUDS
-from stream.learning.sample import Sample, Sampler
+from stream.learning.refit import MIN_FRAUDS
+from stream.learning.sample import Sample
 from stream.learning.training import train
 from stream.models.late_labels import Evidence
 from stream.offline.comparison.findings import Row
@@ -21,7 +23,6 @@ from stream.offline.metrics import Confusion, Profit, average_precision, log_los
 from stream.offline.replay import STEP, Replay
 from stream.scoring.model import Model
 from stream.scoring.outputs import Outputs
-from stream.scoring.scorer import comparable
 from stream.settings import Settings
 
 _JUDGED = np.dtype([("client", "u8"), ("value", "f8"), ("unit", "f4"), ("fraud", "?")])
@@ -32,18 +33,17 @@ class Period:
     """Features stay in `folder`, so that many replays can be kept."""
 
     folder: Path
-    names: tuple[str, ...]
+    catalogue: Catalogue
     as_of: float
     parts: list[np.ndarray] = field(default_factory=list)
 
     @classmethod
     def begin(cls, folder: Path, learner: Learner) -> "Period":
         """Keep the sample that a refit could draw now."""
-        frauds = learner.cases.frauds
-        as_of = min(learner.clock, frauds["reported"].max(initial=0))
-        sampler = Sampler(learner.archive, learner.names, learner.cases.all, learner.delay, as_of)
-        sample = sampler.draw(frauds, as_of - learner.settings.training_window, np.inf)
-        period = cls(Path(mkdtemp(dir=folder)), learner.names, as_of)
+        sampler = learner.sampler()
+        start = sampler.as_of - learner.settings.training_window
+        sample = sampler.draw(learner.cases.frauds, start, np.inf)
+        period = cls(Path(mkdtemp(dir=folder)), learner.catalogue, sampler.as_of)
         arrays = {"rows": sample.rows, "features": sample.features, **vars(sample.evidence)}
         np.savez(period.folder / "sample.npz", **arrays)
         return period
@@ -72,20 +72,20 @@ class Period:
     def obstacle(self, settings: Settings) -> str:
         """Why no model can be fitted before this period and judged in it, if none can."""
         learned, judged = self.sample(settings.training_window).evidence.fraud, self.rows["fraud"]
-        if (frauds := learned.sum()) < LEAST_FRAUDS:
-            return f"a model needs {LEAST_FRAUDS} frauds reported before it, and there are {frauds}"
-        if (~learned).sum() < LEAST_FRAUDS:
+        if (frauds := learned.sum()) < MIN_FRAUDS:
+            return f"a model needs {MIN_FRAUDS} frauds reported before it, and there are {frauds}"
+        if (~learned).sum() < MIN_FRAUDS:
             return "too few genuine transactions come before it"
         if judged.all() or not judged.any():
             return "it does not hold both frauds and genuine transactions"
         return ""
 
     def fit(self, settings: Settings) -> Model:
-        return train(self.sample(settings.training_window), self.names, settings, self.as_of)
+        return train(self.sample(settings.training_window), self.catalogue, settings, self.as_of)
 
     def predict(self, model: Model) -> np.ndarray:
         parts = (np.load(self.folder / f"{number}.npy") for number in range(len(self.parts)))
-        return np.concatenate([model.predict(self.names, features) for features in parts])
+        return np.concatenate([model.predict(self.catalogue.names, features) for features in parts])
 
     def measure(self, probability: np.ndarray, settings: Settings) -> Row:
         """Money is counted in the commonest currency, and those that have a rate to it."""
@@ -130,6 +130,6 @@ def replay_periods(
                     frame = chunk.filter(begun == count)
                     if (outputs := replay.play(frame)) and periods:
                         periods[-1].add(outputs, frame["fraud"])
-                replay.learner.archive.sweep()
+                replay.learner.archive.delete_expired_files()
                 progress(chunk.height)
     return periods

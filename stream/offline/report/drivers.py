@@ -8,7 +8,6 @@ import polars as pl
 
 from stream.offline.backtest import Backtest
 from stream.offline.report.charts import Axis, Chart, Series
-from stream.scoring.features import declaration
 
 _LATE_ROWS, _SAMPLE = 200_000, 1_000
 _FEATURES_SHOWN, _CLIENTS_SHOWN = 12, 4
@@ -35,7 +34,9 @@ def importances(backtest: Backtest) -> list[Importance]:
         values = model.contributions(learner.names, features)
         means.append(abs(values).sum(1) / max(values.shape[1], 1))
     found = [
-        Importance(name, re.sub(r"\{.*?\}", "…", declaration(name).sentence), overall, among_frauds)
+        Importance(
+            name, re.sub(r"\{.*?\}", "…", learner.catalogue[name].sentence), overall, among_frauds
+        )
         for name, overall, among_frauds in zip(learner.names, *means, strict=True)
         if overall or among_frauds
     ]

@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from stream.errors import InputError
 from stream.events.values import Refusal, read_id
-from stream.records.log import ScoringConfig
+from stream.features.catalogue import catalogue_of
 from stream.records.text import keys_of
 from stream.records.transactions import shard_of
 from stream.runtime import metrics
@@ -23,7 +23,6 @@ from stream.runtime.kafka.connection import read_secret
 from stream.runtime.stages.scorer import ScorerStage
 from stream.runtime.stages.stage import Stage
 from stream.scoring.client_view import view_client
-from stream.scoring.features import names_with
 from stream.settings import Settings
 
 
@@ -60,7 +59,7 @@ class Routes:
             if isinstance(
                 stage, ScorerStage
             ):  # rate() misses the count that a series is born with.
-                for reason in names_with(tuple(self._settings.attribute_kinds)):
+                for reason in catalogue_of(stage.deployment.schema).names:
                     metrics.ALERTS.labels(stage.name, reason)
         families = {f.name: f for f in (*metrics.REGISTRY.collect(), *PROCESS_COLLECTOR.collect())}
         for family in text_string_to_metric_families(await self._ask_companion("/metrics") or ""):
@@ -101,9 +100,7 @@ class Routes:
         )
         if number not in shards:
             return _error(421, f"this client is in shard {number}, which this worker does not hold")
-        if not (
-            view := view_client(shards[number].scorer, client_id, ScoringConfig.of(self._settings))
-        ):
+        if not (view := view_client(shards[number].scorer, client_id, self._settings)):
             return _error(404, "no such client has been seen")
         return web.Response(body=msgspec.json.encode(view), content_type="application/json")
 

@@ -4,8 +4,10 @@ It commits only what is acknowledged, so it may write a row twice, but never ski
 carries its source and offset, by which the scorer knows a repeat.
 """
 
+import logging
 import time
 import uuid
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 from aiokafka import TopicPartition
 
 from stream.errors import ClusterError
-from stream.events.decoding import TransactionDecoder
+from stream.events.decoding import TransactionDecoder, kinds_seen
 from stream.events.extraction import dead_letter
 from stream.events.messages import DeadLetter
 from stream.records.batches import split_to_fit
@@ -21,15 +23,18 @@ from stream.records.control import Deployment, ModelRecord, Pin, Refit
 from stream.records.envelope import pack, unpack
 from stream.records.log import Arrivals, ScoringConfig
 from stream.records.risk import Risk
+from stream.records.schema import Schema
 from stream.records.transactions import Transactions, shard_of
 from stream.runtime import metrics
 from stream.runtime.kafka.connection import end_offsets, place_of
 from stream.runtime.kafka.sender import Sender
+from stream.runtime.registry import extend_schema
 from stream.runtime.stages.decoders import Decoders
 from stream.runtime.stages.interleaving import Interleaver
 from stream.runtime.stages.stage import Fetched, Stage, arrival_times
-from stream.settings import Settings
+from stream.settings import AttributeKind, Settings
 
+log = logging.getLogger(__name__)
 _DECODED_TOGETHER = 2_048  # More would fall out of the processor's cache.
 _MOST_HELD = 16_384  # Rows of one partition that wait for the others to catch up.
 _LONGEST_HOLD = 2.0  # Seconds
@@ -40,12 +45,8 @@ class IntakeStage(Stage):
     tick = 0.021
 
     def __init__(self, settings: Settings, deployment: Deployment, sender: Sender) -> None:
-        settings = settings.replace(attributes=settings.attributes or deployment.attributes)
         super().__init__(settings, deployment, sender)
-        self._config, self._decoders = (
-            ScoringConfig.of(settings),
-            Decoders(settings, TransactionDecoder),
-        )
+        self._use_schema(deployment.schema.as_used_with(settings))
         self._merge, self._moved_at = Interleaver(), 0.0
         self._numbers: dict[TopicPartition, int] = {}  # Of the partitions of `transactions`.
         self._sources: dict[TopicPartition, str] = {}
@@ -111,7 +112,7 @@ class IntakeStage(Stage):
             sources = np.concatenate(origins)
             for at in range(0, len(records), _DECODED_TOGETHER):
                 part = slice(at, at + _DECODED_TOGETHER)
-                letters += self._decode(records[part], sources[part])
+                letters += await self._decode(records[part], sources[part])
             await self.refuse(letters)
         behind = [n for p, n in self._numbers.items() if self.consumer.backlog(p) != 0]
         await self._write(self._merge.release(behind))
@@ -152,21 +153,48 @@ class IntakeStage(Stage):
         found = (await self.consumer.offsets_for_times({partition: int(start * 1_000)}))[partition]
         return found.offset if found else end
 
-    def _decode(self, records: list[Any], sources: np.ndarray) -> list[DeadLetter]:
-        """Give the good records to the merge. Returns the others."""
-        partitions, letters = list(self._numbers), []
+    def _use_schema(self, schema: Schema) -> None:
+        self._config = ScoringConfig.of(self.settings, schema)
+        self._decoders = Decoders(self.settings, partial(TransactionDecoder, schema=schema))
+
+    async def _decode(self, records: list[Any], sources: np.ndarray) -> list[DeadLetter]:
+        """Give the good records to the interleaver. Returns the others.
+
+        The first values of an attribute fix its kind for the deployment, and are then read again.
+        """
+        while True:
+            batches, dead_letters = self._decode_runs(records, sources)
+            schema = self._config.schema
+            kinds: dict[str, AttributeKind] = {}
+            for batch in batches:
+                kinds = kinds_seen(batch, schema) | kinds
+            if not kinds:
+                break
+            deployment = await extend_schema(self.settings, schema.with_kinds(kinds))
+            self._use_schema(schema.with_kinds(deployment.schema.extra_fields))
+            for name in kinds:
+                log.info("Attribute %r is a %s", name, self._config.schema.extra_fields[name])
+        for batch in batches:
+            self._merge.add(batch)
+        return dead_letters
+
+    def _decode_runs(
+        self, records: list[Any], sources: np.ndarray
+    ) -> tuple[list[Transactions], list[DeadLetter]]:
+        partitions = list(self._numbers)
+        batches, letters = [], []
         for rows, part, decoder in self._decoders.runs(records):
             arrivals = arrival_times(part)
             batch, refused = decoder.decode(list(map(attrgetter("value"), part)), arrivals)
             batch.rows["offset"] = list(map(attrgetter("offset"), part))
-            batch.rows["source"], batch.rows["arrival"] = sources[rows], arrivals
+            batch.rows["source"] = sources[rows]
             for row, refusal in sorted(refused.items()):
                 (topic, number), record = partitions[batch.rows["source"][row]], part[row]
                 letters.append(dead_letter(refusal, topic, number, record.offset, record.value))
             if refused:
                 batch = batch.take(np.delete(np.arange(len(batch)), list(refused)))
-            self._merge.add(batch)
-        return letters
+            batches.append(batch)
+        return batches, letters
 
     async def _write(self, released: tuple[Transactions, np.ndarray] | None) -> None:
         if released is None:
@@ -186,8 +214,8 @@ class IntakeStage(Stage):
         """Risk, models and pins go to every shard unchanged. Their stamps expose a repeat."""
         wanted = []
         for record in records:
-            said = unpack(record.value, Risk | ModelRecord, place_of(record, partition))
-            if isinstance(said, Risk | Pin) or (isinstance(said, Refit) and said.model):
+            message = unpack(record.value, Risk | ModelRecord, place_of(record, partition))
+            if isinstance(message, Risk | Pin) or (isinstance(message, Refit) and message.model):
                 wanted.append(record.value)
         for shard in range(self._config.shards):
             await self.sender.send(self.topics.log, shard, wanted)

@@ -1,6 +1,6 @@
 """The learner's stage: features and labels in, risk and models out.
 
-One instance has every partition. It says nothing until it has read all that was there when it
+One instance has every partition. It publishes nothing until it has read all that was there when it
 took over, so a rebuild never sets the scorers back.
 """
 
@@ -22,7 +22,15 @@ from stream.events.values import Refusal
 from stream.learning.clock import Clock
 from stream.learning.learner import Learner
 from stream.learning.refit import RefitJob
-from stream.records.control import Claim, Deployment, ModelRecord, Pin, Refit, Verdict
+from stream.records.control import (
+    Claim,
+    Deployment,
+    ModelRecord,
+    Pin,
+    Refit,
+    SchemaChange,
+    Verdict,
+)
 from stream.records.envelope import pack, unpack
 from stream.records.scored import FeatureRecord, Labels, Scored
 from stream.runtime import metrics
@@ -30,9 +38,8 @@ from stream.runtime.kafka.connection import place_of
 from stream.runtime.kafka.sender import Sender
 from stream.runtime.registry import key_of
 from stream.runtime.stages.decoders import Decoders
-from stream.runtime.stages.learner_gauges import measure
+from stream.runtime.stages.learner_gauges import update_gauges
 from stream.runtime.stages.stage import Fetched, Stage, arrival_times
-from stream.scoring.model import load_model
 from stream.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -48,9 +55,9 @@ class LearnerStage(Stage):
     alone = True
 
     def __init__(self, settings: Settings, deployment: Deployment, sender: Sender) -> None:
-        settings = settings.replace(attributes=settings.attributes or deployment.attributes)
         super().__init__(settings, deployment, sender)
-        self._learner = Learner(settings.data_dir, settings)
+        self._schema = deployment.schema
+        self._learner = Learner(settings.data_dir, settings, self._schema.as_used_with(settings))
         progress = self._learner.progress
         if progress.deployment not in (0, deployment.created):
             raise InputError(
@@ -58,13 +65,17 @@ class LearnerStage(Stage):
                 "delete it, or give a different --data-dir"
             )
         progress.deployment = deployment.created
-        self._decoders, self._clock = Decoders(settings, LabelDecoder), Clock()
-        self._next: dict[TopicPartition, int] = {}
-        self._ends: dict[TopicPartition, int] = {}  # As they were at the takeover.
-        self._committed: dict[TopicPartition, int] = {}
-        self._speaking, self._unsaved = False, False
+        self._decoders = Decoders(settings, LabelDecoder)
+        self._clock = Clock()
+        self._positions: dict[TopicPartition, int] = {}
+        self._assigned_end_offsets: dict[TopicPartition, int] = {}  # Both as they were when the
+        self._assigned_commits: dict[TopicPartition, int] = {}  # partitions were assigned.
+        self._is_publishing = False
+        self._has_unsaved = False
         self._refit: asyncio.Task | None = None
-        self._saved_at = self._measure_at = 0.0
+        self._saved_at = 0.0
+        self._gauges_due_at = 0.0
+
         self.expect_causes()
         for counter in (metrics.RECORDS, metrics.RISK_UPDATES, metrics.REFIT_TIME):
             counter.labels(self.name)
@@ -78,173 +89,197 @@ class LearnerStage(Stage):
         return self.topics.features, self.topics.labels, self.topics.models
 
     async def assign(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
-        self._speaking, self._next = False, {}
+        self._is_publishing = False
+        self._positions = {}
         for gauge in metrics.LEARNER_GAUGES:
             gauge.clear()
         if not partitions:
             log.info("Standing by for another learner")
             return {}
-        consumer, saved = self.consumer, self._learner.progress.offsets
-        marks, self._ends = (
-            await consumer.committed_offsets(partitions),
-            await consumer.end_offsets(partitions),
-        )
-        firsts = await consumer.beginning_offsets(partitions)
-        self._committed = {p: marks[p].offset if p in marks else 0 for p in partitions}
+        committed = await self.consumer.committed_offsets(partitions)
+        self._assigned_end_offsets = await self.consumer.end_offsets(partitions)
+        first_offsets = await self.consumer.beginning_offsets(partitions)
         for partition in partitions:
-            offset = saved.get(_name(partition), -1)
-            # Reading again is harmless, so do so whenever the topic may have been re-created.
-            if (
-                partition.topic == self.topics.models
-                or partition not in marks
-                or offset > self._ends[partition]
-            ):
-                offset = -1
-            if 0 <= offset < firsts[partition]:
-                raise ClusterError(
-                    f"retention removed records of {partition.topic!r} that this learner had not "
-                    f"read; delete {self.settings.data_dir} to rebuild from what is left"
-                )
-            self._next[partition] = max(offset, firsts[partition])
-        return self._next.copy()
+            has_commit = partition in committed
+            self._assigned_commits[partition] = committed[partition].offset if has_commit else 0
+            self._positions[partition] = self._resume_offset(
+                partition, first_offsets[partition], has_commit
+            )
+        return self._positions.copy()
 
     async def process(self, fetch: dict[TopicPartition, Fetched]) -> None:
-        await self.refuse(await asyncio.to_thread(self._take, fetch))
+        await self.refuse(await asyncio.to_thread(self._read_fetch, fetch))
 
     async def checkpoint(self, *, last: bool) -> None:
         async with self.lock:
-            if not self._next:
+            if not self._positions:
                 return
-            if not last and (self._speaking or await self._take_over()):
-                await self._speak()
-            if not (last or (self._unsaved and time.monotonic() - self._saved_at > _SAVE_INTERVAL)):
-                return
-            # Acknowledgements first, then the archive with its offsets, then the group's offsets.
-            await self.sender.wait_for_acknowledgements()
-            await asyncio.to_thread(self._learner.save, sweep=self._refit is None)
-            self._saved_at, self._unsaved = time.monotonic(), False
-            await self._commit()
+            if not last and (self._is_publishing or await self._take_over()):
+                await self._publish_updates()
+            is_save_due = self._has_unsaved and time.monotonic() - self._saved_at > _SAVE_INTERVAL
+            if last or is_save_due:
+                await self._save()
 
-    def _take(self, fetch: dict[TopicPartition, Fetched]) -> list[DeadLetter]:
-        letters = []
-        for partition, (records, end) in sorted(
-            fetch.items(), key=lambda f: f[0].topic == self.topics.labels
-        ):
+    def _resume_offset(self, partition: TopicPartition, first: int, has_commit: bool) -> int:
+        saved = self._learner.progress.offsets.get(_name(partition))
+        if saved is None or partition.topic == self.topics.models:
+            return first
+        # Reading again is harmless, so do so whenever the topic may have been re-created.
+        if not has_commit or saved > self._assigned_end_offsets[partition]:
+            return first
+        if saved < first:
+            raise ClusterError(
+                f"retention removed records of {partition.topic!r} that this learner had not "
+                f"read; delete {self.settings.data_dir} to rebuild from what is left"
+            )
+        return saved
+
+    def _read_fetch(self, fetch: dict[TopicPartition, Fetched]) -> list[DeadLetter]:
+        """Labels are read last, so that fewer of them have to wait for their transactions."""
+        dead_letters = []
+        for partition in sorted(fetch, key=lambda p: p.topic == self.topics.labels):
+            records, next_offset = fetch[partition]
             if partition.topic == self.topics.labels:
-                letters += self._take_labels(partition, records)
+                dead_letters += self._read_labels(partition, records)
             else:
                 for record in records:
-                    self._take_internal(partition, record)
-            self._next[partition] = self._learner.progress.offsets[_name(partition)] = end
-        self._unsaved = True
-        return letters
+                    self._read_internal(partition, record)
+            self._positions[partition] = next_offset
+            self._learner.progress.offsets[_name(partition)] = next_offset
+        self._has_unsaved = True
+        return dead_letters
 
-    def _take_internal(self, partition: TopicPartition, record: Any) -> None:
-        said = unpack(record.value, FeatureRecord | ModelRecord, place_of(record, partition))
-        if isinstance(said, Scored) and self._learner.add_scored(said):
-            self._clock.hear(partition, said.rows["time"], time.monotonic())
-        elif isinstance(said, Labels):
-            self._learner.add_labels(said.rows)
-        elif isinstance(said, Refit | Pin):
-            self._learner.follow(said)
+    def _read_internal(self, partition: TopicPartition, record: Any) -> None:
+        message = unpack(record.value, FeatureRecord | ModelRecord, place_of(record, partition))
+        if isinstance(message, Scored):
+            if self._learner.add_scored(message):
+                self._clock.hear(partition, message.rows["time"], time.monotonic())
+        elif isinstance(message, Labels):
+            self._learner.add_labels(message.rows)
+        elif isinstance(message, Refit | Pin):
+            self._learner.follow(message)
+        elif isinstance(message, SchemaChange):
+            self._schema = self._schema.merge(message.schema)
+            self._learner.use_schema(self._schema.as_used_with(self.settings))
 
-    def _take_labels(self, partition: TopicPartition, records: list[Any]) -> list[DeadLetter]:
+    def _read_labels(self, partition: TopicPartition, records: list[Any]) -> list[DeadLetter]:
         """Labels before the committed offset were counted and refused by an earlier learner."""
-        old = sum(record.offset < self._committed[partition] for record in records)
-        self._add_labels(partition, records[:old])
-        letters, news = self._add_labels(partition, records[old:])
-        metrics.RECORDS.labels(self.name).inc(len(records) - old)
-        for outcome, count in news.items():
+        read_before = sum(record.offset < self._assigned_commits[partition] for record in records)
+        self._add_labels(partition, records[:read_before])
+        dead_letters, counts = self._add_labels(partition, records[read_before:])
+        metrics.RECORDS.labels(self.name).inc(len(records) - read_before)
+        for outcome, count in counts.items():
             metrics.LABELS.labels(self.name, outcome).inc(count)
-        return letters
+        return dead_letters
 
     def _add_labels(
         self, partition: TopicPartition, records: list[Any]
     ) -> tuple[list[DeadLetter], Counter]:
-        def letter(among: list[Any], row: int, refusal: Refusal = _UNMATCHED) -> DeadLetter:
-            (topic, number), record = partition, among[row]
-            return dead_letter(refusal, topic, number, record.offset, record.value)
+        def refuse(among: list[Any], row: int, refusal: Refusal = _UNMATCHED) -> DeadLetter:
+            record = among[row]
+            return dead_letter(
+                refusal, partition.topic, partition.partition, record.offset, record.value
+            )
 
-        letters, news = [], Counter[str]()
-        for _, run, decoder in self._decoders.runs(records) if records else ():
+        dead_letters: list[DeadLetter] = []
+        counts: Counter[str] = Counter()
+        if not records:
+            return dead_letters, counts
+        for _, run, decoder in self._decoders.runs(records):
             labels, refused = decoder.decode([record.value for record in run], arrival_times(run))
-            letters += [letter(run, row, refusal) for row, refusal in sorted(refused.items())]
-            good = [record for row, record in enumerate(run) if row not in refused]
+            dead_letters += [refuse(run, row, refusal) for row, refusal in sorted(refused.items())]
+            accepted = [record for row, record in enumerate(run) if row not in refused]
             labels = np.delete(labels, list(refused))
-            news += self._learner.add_labels(labels, time.time(), partial(letter, good))
+            counts += self._learner.add_labels(labels, time.time(), partial(refuse, accepted))
             self._clock.hear(partition, labels["time"])
-        return letters, news
+        return dead_letters, counts
 
     async def _take_over(self) -> bool:
         """The claim's offset outranks every earlier learner. The commit after it fails for one
-        that has been replaced, so no learner speaks under a claim later than its successor's."""
-        if {p.topic for p in self._next} != set(self.inputs):  # A broker is still starting.
+        that has been replaced, so no learner publishes under a claim later than its successor's."""
+        if {p.topic for p in self._positions} != set(self.inputs):  # A broker is still starting.
             return False
-        if any(self._next[partition] < end for partition, end in self._ends.items()):
+        if any(self._positions[p] < end for p, end in self._assigned_end_offsets.items()):
             return False
         epoch = await self.sender.send_one(self.topics.models, key_of(Claim()), pack(Claim()))
         if await self._commit():
             self._learner.take_over(epoch)
-            self._speaking, self._measure_at = True, 0.0
-            log.info(
-                "Learning as epoch %d, with %d transactions archived",
-                epoch,
-                self._learner.archive.end,
-            )
-        return self._speaking
+            self._is_publishing = True
+            self._gauges_due_at = 0.0
+            archived = self._learner.archive.end
+            log.info("Learning as epoch %d, with %d transactions archived", epoch, archived)
+        return self._is_publishing
 
-    async def _speak(self) -> None:
-        learner, wall_time = self._learner, time.monotonic()
-        behind = [
-            p for p in self._next if p.topic != self.topics.models and self.consumer.backlog(p)
-        ]
+    async def _publish_updates(self) -> None:
+        await self._publish_risk()
+        await self._keep_refitting()
+        if time.monotonic() > self._gauges_due_at:
+            await self._refuse_unmatched_labels()
+            cpu_seconds = await asyncio.to_thread(update_gauges, self._learner, self.name)
+            self._gauges_due_at = time.monotonic() + max(1.0, 50 * cpu_seconds)
+
+    async def _publish_risk(self) -> None:
+        data_partitions = [p for p in self._positions if p.topic != self.topics.models]
+        behind = [partition for partition in data_partitions if self.consumer.backlog(partition)]
         # A rebuilt learner's clock must not start before what its predecessor had reached.
-        now = max(
-            self._clock.now(behind, wall_time), load_model(learner.active_model.champion).as_of
-        )
-        risks = await asyncio.to_thread(learner.advance, now)
+        now = max(self._clock.now(behind, time.monotonic()), self._learner.champion.as_of)
+        risks = await asyncio.to_thread(self._learner.advance, now)
         await self.sender.send(self.topics.risk, 0, [pack(risk, compress=True) for risk in risks])
         metrics.RISK_UPDATES.labels(self.name).inc(sum(risk.rows.size for risk in risks))
 
+    async def _keep_refitting(self) -> None:
         if self._refit and self._refit.done():
-            finished, self._refit = self._refit.result(), None
-            await self._conclude(*finished)
-        if not self._refit and (job := await asyncio.to_thread(learner.refit_if_due)):
-            self._refit = asyncio.create_task(asyncio.to_thread(self._run, job))
+            verdict, model = self._refit.result()
+            self._refit = None
+            await self._publish_refit(verdict, model)
+        if not self._refit:
+            job = await asyncio.to_thread(self._learner.refit_if_due)
+            if job:
+                self._refit = asyncio.create_task(asyncio.to_thread(self._run_refit, job))
 
-        if wall_time > self._measure_at:
-            # A label is given up only when both clocks agree, since either can race ahead.
-            wait = self.settings.label_wait
-            letters = learner.cases.give_up(learner.clock - wait, time.time() - wait)
-            self._unsaved |= bool(letters)
-            await self.refuse(letters)
-            cost = await asyncio.to_thread(measure, learner, self.name)
-            self._measure_at = wall_time + max(1.0, 50 * cost)
+    def _run_refit(self, job: RefitJob) -> tuple[Verdict, bytes | None]:
+        with metrics.REFIT_TIME.labels(self.name).time():
+            return job.run()
 
-    async def _conclude(self, verdict: Verdict, model: bytes | None) -> None:
-        if verdict.champion != load_model(self._learner.active_model.champion).name:
+    async def _publish_refit(self, verdict: Verdict, model: bytes | None) -> None:
+        if verdict.champion != self._learner.champion.name:
             log.info("Challenger %s dropped: another learner has promoted since", verdict.model)
             return
-        refit = self._learner.conclude(verdict, model)
+        refit = self._learner.finish_refit(verdict, model)
         await self.sender.send_one(self.topics.models, key_of(refit), pack(refit))
         outcome = "promoted" if model else "rejected"
         metrics.REFITS.labels(self.name, outcome).inc()
         log.info("Challenger %s %s: %s", verdict.model, outcome, verdict.reason)
-        self._unsaved = True
+        self._has_unsaved = True
 
-    def _run(self, job: RefitJob) -> Any:
-        with metrics.REFIT_TIME.labels(self.name).time():
-            return job.run()
+    async def _refuse_unmatched_labels(self) -> None:
+        """Only when event time and the wall clock agree, since either can race ahead."""
+        wait = self.settings.label_wait
+        cases, event_time = self._learner.cases, self._learner.clock
+        dead_letters = cases.expire_pending(event_time - wait, time.time() - wait)
+        if dead_letters:
+            self._has_unsaved = True
+            await self.refuse(dead_letters)
+
+    async def _save(self) -> None:
+        # 1. What was published is safe in Kafka.
+        await self.sender.wait_for_acknowledgements()
+        # 2. The archive, the labels and the offsets that they include, together.
+        await asyncio.to_thread(self._learner.save, delete_expired=self._refit is None)
+        self._saved_at = time.monotonic()
+        self._has_unsaved = False
+        # 3. The group's offsets, which show the lag and how far dead letters have been sent.
+        await self._commit()
 
     async def _commit(self) -> bool:
-        """Never backwards: the offsets show the lag, and how far dead letters have been sent."""
         await self.sender.wait_for_acknowledgements()
-        return await self.commit(
-            {
-                p: min(max(at, self._committed[p]), max(at, self._ends[p]))
-                for p, at in self._next.items()
-            }
-        )
+        return await self.commit({p: self._offset_to_commit(p) for p in self._positions})
+
+    def _offset_to_commit(self, partition: TopicPartition) -> int:
+        """A learner that is rebuilding leaves its predecessor's offset in place, unless that lies
+        beyond the end of the partition."""
+        earlier = min(self._assigned_commits[partition], self._assigned_end_offsets[partition])
+        return max(self._positions[partition], earlier)
 
 
 def _name(partition: TopicPartition) -> str:

@@ -9,16 +9,23 @@ from stream.learning.drift import drift
 from stream.learning.learner import Learner
 from stream.learning.quality import quality
 from stream.runtime import metrics
-from stream.settings import ATTRIBUTE_PREFIX, OPTIONAL_FIELDS
 
 _LATEST_ROWS = 1_000
 
 
-def measure(learner: Learner, stage: str) -> float:
+def update_gauges(learner: Learner, stage: str) -> float:
     """Returns the processor time that it took."""
-    started, model, frauds = time.thread_time(), learner.active_model.model, learner.cases.frauds
+    started = time.thread_time()
+    _update_quality(learner, stage)
+    if learner.archive.end:
+        _update_drift(learner, stage)
+        _update_missing(learner, stage)
+    return time.thread_time() - started
+
+
+def _update_quality(learner: Learner, stage: str) -> None:
+    model, frauds, archive = learner.active_model.model, learner.cases.frauds, learner.archive
     figures = quality(frauds, learner.volumes, learner.delay, learner.clock, model.unit)
-    archive = learner.archive
     for gauge, value in (
         (metrics.PENDING, learner.cases.pending),
         (metrics.ARCHIVED, archive.end - archive.start),
@@ -34,24 +41,24 @@ def measure(learner: Learner, stage: str) -> float:
             gauge.clear()
         else:
             gauge.labels(stage).set(value)
-    for share in (0.5, 0.9) if frauds.size else ():
-        metrics.LABEL_DELAY.labels(stage, share).set(learner.delay.quantile(share))
-    if archive.end:
-        _measure_inputs(learner, stage)
-    return time.thread_time() - started
+    if frauds.size:
+        for share in (0.5, 0.9):
+            metrics.LABEL_DELAY.labels(stage, share).set(learner.delay.quantile(share))
 
 
-def _measure_inputs(learner: Learner, stage: str) -> None:
-    archive, names, model = learner.archive, learner.names, learner.active_model.model
+def _update_drift(learner: Learner, stage: str) -> None:
+    model = learner.active_model.model
     if model.reference:
-        for name, index in drift(
-            model, names, archive.features(learner.recent_rows(), names)
-        ).items():
+        recent = learner.archive.features(learner.recent_rows(), learner.names)
+        for name, index in drift(model, learner.names, recent).items():
             metrics.DRIFT.labels(stage, name).set(index)
+
+
+def _update_missing(learner: Learner, stage: str) -> None:
+    archive, schema = learner.archive, learner.catalogue.schema
     latest = np.arange(max(archive.end - _LATEST_ROWS, archive.start), archive.end)
-    for name, values in zip(names, archive.features(latest, names), strict=True):
-        if name in OPTIONAL_FIELDS or name.startswith(ATTRIBUTE_PREFIX):
-            metrics.MISSING.labels(stage, name).set(np.isnan(values).mean())
-    rows = archive.rows(latest)
-    for entity in ("merchant", "device"):
-        metrics.MISSING.labels(stage, f"{entity}_id").set((rows[entity] == 0).mean())
+    fields = tuple(name for name in learner.names if name in schema.text_fields)
+    for field, values in zip(fields, archive.features(latest, fields), strict=True):
+        metrics.MISSING.labels(stage, field).set(np.isnan(values).mean())
+    for entity, keys in archive.entity_keys(latest, schema.entities).items():
+        metrics.MISSING.labels(stage, entity.field).set((keys == 0).mean())

@@ -14,6 +14,7 @@ from itertools import groupby
 from aiokafka import TopicPartition
 
 from stream.errors import ClusterError
+from stream.events.money import comparable
 from stream.records.batches import split_to_fit
 from stream.records.control import Deployment
 from stream.records.envelope import pack, unpack
@@ -24,7 +25,7 @@ from stream.runtime.kafka.sender import Sender
 from stream.runtime.kafka.snapshots import Snapshots
 from stream.runtime.stages.stage import Fetched, Stage
 from stream.scoring.outputs import Outputs, to_json
-from stream.scoring.scorer import Scorer, Snapshot, comparable
+from stream.scoring.scorer import Scorer, Snapshot
 from stream.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -99,7 +100,7 @@ class ScorerStage(Stage):
     async def process(self, fetch: dict[TopicPartition, Fetched]) -> None:
         for partition, fetched in fetch.items():
             shard = self.shards[partition.partition]
-            scorer, forgotten = shard.scorer, shard.scorer.forgotten
+            scorer, evicted = shard.scorer, shard.scorer.clients.evicted
             outgoing: dict[str, tuple[list, list]] = defaultdict(lambda: ([], []))
             for record in fetched.records:
                 outputs = scorer.apply(self._read(shard, record.offset, record.value))
@@ -109,7 +110,7 @@ class ScorerStage(Stage):
                     self._encode(outputs, outgoing)
                     shard.unsent += [outputs.scored] if len(outputs.scored) else []
             if shard.next > shard.committed:
-                self._forgotten.inc(scorer.forgotten - forgotten)
+                self._forgotten.inc(scorer.clients.evicted - evicted)
             for topic, (values, keys) in outgoing.items():
                 await self.sender.send(topic, scorer.shard, values, keys)
             if sum(map(len, shard.unsent)) > _MOST_UNSENT:
@@ -147,7 +148,9 @@ class ScorerStage(Stage):
 
     async def _send_features(self, shard: Shard) -> None:
         # Only small batches gain from being joined, and only those with the same features can be.
-        for (_, small), group in groupby(shard.unsent, lambda s: (s.names, len(s) < _MOST_UNSENT)):
+        for (_, _, small), group in groupby(
+            shard.unsent, lambda s: (s.names, s.schema, len(s) < _MOST_UNSENT)
+        ):
             run = list(group)
             batches = [Scored.concatenate(run)] if small else run
             packed = [
@@ -207,7 +210,7 @@ class ScorerStage(Stage):
     def _measure(self) -> None:
         metrics.MODEL.clear()
         for number, shard in self.shards.items():
-            decisions = shard.scorer.active_model
-            pinned = str(bool(decisions.pinned)).lower()
-            metrics.MODEL.labels(self.name, number, decisions.model.name, pinned).set(1)
-            metrics.CLIENTS.labels(self.name, number).set(shard.scorer.clients.size)
+            active_model = shard.scorer.active_model
+            pinned = str(bool(active_model.pinned)).lower()
+            metrics.MODEL.labels(self.name, number, active_model.model.name, pinned).set(1)
+            metrics.CLIENTS.labels(self.name, number).set(shard.scorer.clients.table.size)

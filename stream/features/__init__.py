@@ -1,0 +1,1 @@
+"""What a model is told about a transaction: the catalogue, and one file for each family."""

@@ -1,0 +1,170 @@
+"""The amount, against what this client usually spends."""
+
+from typing import Any
+
+import numpy as np
+
+from stream.features.family import TREES_AND_MIXED, Context, Family, Feature, fade, kernel
+from stream.records.rows import Column
+from stream.settings import DAY, HOUR
+
+_NO_PROFILE = "no usual amount to compare with"
+
+FEATURES = (
+    Feature("usual_amount", "this client usually spends {:,.2f}", _NO_PROFILE),
+    Feature(
+        "amount_ratio", "{:.1f} times this client's usual amount", _NO_PROFILE, TREES_AND_MIXED
+    ),
+    Feature(
+        "amount_z",
+        "{:+.1f} standard deviations from this client's usual amount",
+        _NO_PROFILE,
+        TREES_AND_MIXED,
+    ),
+    Feature(
+        "amount_change",
+        "{:.1f} times this client's previous amount",
+        "no previous amount to compare with",
+    ),
+    Feature(
+        "repeats",
+        "repeats this client's previous amount, {:.0f} in a row",
+        "differs from this client's previous amount",
+        TREES_AND_MIXED,
+    ),
+    Feature(
+        "suspicion",
+        "about {:.1f} unusually large amounts from this client lately",
+        "no unusually large amounts from this client lately",
+        TREES_AND_MIXED,
+        only_raises_risk=True,
+    ),
+    Feature(
+        "probes",
+        "about {:.1f} tiny amounts from this client in the past hour",
+        "no tiny amounts from this client in the past hour",
+        TREES_AND_MIXED,
+        only_raises_risk=True,
+    ),
+    Feature(
+        "day_spend",
+        "this client has spent about {:,.2f} in a day, counting this",
+        "nothing comparable spent by this client today",
+        TREES_AND_MIXED,
+    ),
+)
+
+CLIENT_COLUMNS = (
+    Column("profile_unit", "f4"),  # The currency of the profile.
+    Column("profile_count", "f4"),
+    Column("profile_mean", "f4"),
+    Column("profile_variance", "f4"),
+    Column("previous_amount", "f4"),
+    Column("day_spend", "f4"),
+    Column("suspicion", "f4"),
+    Column("probes", "f4"),
+    Column("repeats", "u2"),
+    Column("other_currency_streak", "u2"),
+)
+
+_PROFILE_MEMORY = 100.0  # The number of transactions over which the profile changes.
+_WINSOR_DEVIATIONS = 3.0  # An amount is cut to this before it enters the profile.
+_NEW_CURRENCY_STREAK = 8  # After so many in another currency, the profile starts again in it.
+_TINY_SHARE = 0.1  # Of the usual amount.
+_MAX_RATIO = 1e6
+
+
+def compute(context: Context, features: np.ndarray) -> None:
+    short_window = context.config.short_window
+    _observe(context.transactions, context.visits, context.clients, short_window, features)
+
+
+def is_ordinary(features: dict[str, np.ndarray]) -> np.ndarray:
+    """Where neither the amount nor the client's recent amounts were a surprise."""
+    return ~((features["amount_z"] > 2.5) | (features["suspicion"] > np.float64(0.9)))
+
+
+@kernel
+def _observe(
+    transactions: np.ndarray,
+    visits: np.ndarray,
+    clients: np.ndarray,
+    short_window: float,
+    features: np.ndarray,
+) -> None:
+    for transaction, visit, row in zip(transactions, visits, features):
+        client = clients[visit["client"]]
+        client["day_spend"] *= fade(visit["elapsed"], DAY)
+        if client["probes"]:
+            client["probes"] *= fade(visit["elapsed"], HOUR)
+        if client["suspicion"]:
+            client["suspicion"] *= fade(visit["elapsed"], short_window)
+
+        row["suspicion"] = client["suspicion"]
+        row["probes"] = client["probes"]
+        row["repeats"] = 0
+        row["usual_amount"] = row["amount_ratio"] = row["amount_z"] = np.nan
+        row["amount_change"] = row["day_spend"] = np.nan
+        if _follow_currency(client, transaction["unit"]) and transaction["value"] >= 0:
+            client["profile_unit"] = transaction["unit"] or client["profile_unit"]
+            _observe_amount(client, visit, transaction["value"], short_window, row)
+
+
+@kernel
+def _follow_currency(client: Any, unit: float) -> bool:
+    """Whether an amount in this unit can be compared with the client's profile."""
+    if unit == client["profile_unit"] or unit == 0 or client["profile_unit"] == 0:
+        client["other_currency_streak"] = 0
+        return True
+    client["other_currency_streak"] += 1
+    if client["other_currency_streak"] != _NEW_CURRENCY_STREAK:
+        return False
+    client["other_currency_streak"] = 0
+    client["profile_count"] = client["previous_amount"] = client["day_spend"] = 0
+    return True
+
+
+@kernel
+def _observe_amount(client: Any, visit: Any, value: float, short_window: float, row: Any) -> None:
+    client["day_spend"] += value * fade(visit["lateness"], DAY)
+    row["day_spend"] = client["day_spend"]
+
+    is_repeat = visit["earlier"] > 0 and np.float32(value) == client["previous_amount"]
+    client["repeats"] = min(client["repeats"] + 1, 1_000) if is_repeat else 0
+    row["repeats"] = client["repeats"]
+    if client["previous_amount"] > 0:
+        row["amount_change"] = min(value / client["previous_amount"], _MAX_RATIO)
+    client["previous_amount"] = value
+
+    if value == 0 or (client["profile_count"] and value < _TINY_SHARE * client["profile_mean"]):
+        client["probes"] += fade(visit["lateness"], HOUR)
+    if value > 0:
+        suspicion = _compare_with_profile(client, value, row)
+        client["suspicion"] += suspicion * fade(visit["lateness"], short_window)
+
+
+@kernel
+def _compare_with_profile(client: Any, value: float, row: Any) -> float:
+    """Compare an amount with the winsorised profile, then add it. Returns its suspicion, 0 to 1."""
+    count, mean = client["profile_count"], client["profile_mean"]
+    client["profile_count"] = min(count + 1, _PROFILE_MEMORY)
+    if count == 0:
+        client["profile_mean"] = max(value, 1e-6)
+        client["profile_variance"] = 0
+        return 0.0
+
+    # Until there is history, the deviation is taken to be about as large as the mean.
+    deviation = np.sqrt((count * client["profile_variance"] + 2.0 * mean * mean) / (count + 2))
+    z = min((value - mean) / deviation, _MAX_RATIO)
+    row["usual_amount"] = mean
+    row["amount_ratio"] = min(value / mean, _MAX_RATIO)
+    row["amount_z"] = z
+
+    step = min(z, _WINSOR_DEVIATIONS) * deviation
+    share = 1 / client["profile_count"]
+    client["profile_mean"] = max(mean + share * step, 1e-6)
+    client["profile_variance"] = (1 - share) * (client["profile_variance"] + share * step * step)
+    return min(max(z - 2, 0.0) / 2, 1.0)
+
+
+FAMILY = Family(FEATURES, compute, CLIENT_COLUMNS)

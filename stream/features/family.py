@@ -1,0 +1,71 @@
+"""How features are declared, and what a family has at hand to compute them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from stream.records.log import ScoringConfig
+from stream.records.rows import Column
+from stream.records.schema import Entity
+
+# Which models learn from a feature.
+TREES = ("trees",)
+TREES_AND_MIXED = ("trees", "mixed")
+STACK = ("stack",)  # The trees, but only when they are stacked on the other two methods.
+NO_MODEL = ()
+
+kernel = njit(cache=True, nogil=True, error_model="numpy")
+
+
+class Feature(NamedTuple):
+    name: str
+    sentence: str  # For an analyst. {} is the value, and {span} a value in days, put in words.
+    if_absent: str = ""  # The sentence for a value that is missing or zero.
+    models: tuple[str, ...] = TREES
+    only_raises_risk: bool = False  # Tells the trees what a small sample cannot show.
+
+
+@dataclass(slots=True)
+class Context:
+    """A batch being scored. Every array but `clients` has one item for each transaction."""
+
+    config: ScoringConfig
+    transactions: np.ndarray
+    visits: np.ndarray
+    clients: np.ndarray  # All the shard's. A visit's `client` is an index into it.
+    keys: dict[str, np.ndarray]  # Of each entity's id, by its field. 0 where it is missing.
+    risks: dict[Entity, np.ndarray]
+    features: dict[str, np.ndarray] = field(default_factory=dict)  # Of the families so far.
+
+
+class Family:
+    """Features that are computed together, and the columns of the client's row that they need.
+
+    `compute` fills in one row for each transaction, with a float32 column for each feature. In the
+    catalogue, each feature's name follows the `prefix`.
+    """
+
+    def __init__(
+        self,
+        features: tuple[Feature, ...],
+        compute: Callable[[Context, np.ndarray], None],
+        client_columns: tuple[Column, ...] = (),
+        prefix: str = "",
+    ) -> None:
+        self.features = tuple(feature._replace(name=prefix + feature.name) for feature in features)
+        self.compute = compute
+        self.client_columns = client_columns
+        self.row = np.dtype([(feature.name, "f4") for feature in features])
+
+
+@kernel
+def fade(elapsed: float, window: float) -> Any:
+    """exp(−elapsed / window), in float32. It is exactly zero once it is too small to matter."""
+    if elapsed == 0:
+        return np.float32(1)
+    if elapsed < 12 * window:
+        return np.exp(np.float32(-elapsed / window))
+    return np.float32(0)

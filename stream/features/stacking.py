@@ -1,0 +1,110 @@
+"""The inputs and outputs of the intensities and the mixed model, which the stack builds on.
+
+`intensity`, `mixed` and `expected_frauds` depend on the deciding model, so they are filled in while
+it scores.
+"""
+
+import numpy as np
+
+from stream.features.client_risk import NO_FRAUD, matured_past
+from stream.features.family import (
+    NO_MODEL,
+    STACK,
+    TREES_AND_MIXED,
+    Context,
+    Family,
+    Feature,
+    fade,
+    kernel,
+)
+from stream.models.intensity import compensator
+from stream.models.logistic import expit
+from stream.records.rows import Column
+from stream.records.schema import CLIENT
+from stream.settings import DAY
+
+FEATURES = (
+    Feature(
+        "intensity",
+        "this client's fraud intensity is {:.2g} a day",
+        models=STACK,
+        only_raises_risk=True,
+    ),
+    Feature(
+        "fitted_intensity",
+        "the trend of this client's frauds gives {:.2%} since its previous transaction",
+        NO_FRAUD,
+        STACK,
+        only_raises_risk=True,
+    ),
+    Feature("mixed", "the mixed model gives log odds of {:+.1f}", models=NO_MODEL),
+    Feature("wait", "{span} in which a fraud could have come", models=NO_MODEL),
+    Feature("exposure", "this client has been watched for {span}", "a new client", TREES_AND_MIXED),
+    Feature(
+        "expected_frauds", "{:.2f} frauds were expected of this client", "a new client", NO_MODEL
+    ),
+)
+
+CLIENT_COLUMNS = (Column("expected_at", "f8"), Column("expected_frauds", "f4"))
+
+
+def compute(context: Context, features: np.ndarray) -> None:
+    gaps = context.features["gap"]
+    _observe(context.visits, context.risks[CLIENT], gaps, context.config.long_window, features)
+
+
+def update_expected_frauds(context: Context, log_odds: np.ndarray) -> None:
+    """Keep the frauds that the mixed model expects of each client, to set against the confirmed.
+
+    `log_odds` are the mixed model's, without the client's own intercept.
+    """
+    _update_expected_frauds(
+        context.visits,
+        context.risks[CLIENT],
+        log_odds,
+        context.clients,
+        context.config.long_window,
+        context.features["expected_frauds"],
+    )
+
+
+@kernel
+def _observe(
+    visits: np.ndarray,
+    risks: np.ndarray,
+    gaps: np.ndarray,
+    long_window: float,
+    features: np.ndarray,
+) -> None:
+    for visit, risk, gap, row in zip(visits, risks, gaps, features):
+        row["intensity"] = row["mixed"] = row["expected_frauds"] = np.nan
+        row["wait"] = min(gap, long_window / DAY) if visit["earlier"] else 1.0
+        matured_weight, _ = matured_past(visit, risk, long_window)
+        row["exposure"] = matured_weight * long_window / DAY
+        row["fitted_intensity"] = 0
+        if risk["frauds"]:
+            start = (visit["previous"] - risk["origin"]) / DAY
+            end = (visit["time"] - risk["origin"]) / DAY
+            expected = compensator(risk["a"], risk["b"], risk["c"], start, end)
+            row["fitted_intensity"] = -np.expm1(-expected)
+
+
+@kernel
+def _update_expected_frauds(
+    visits: np.ndarray,
+    risks: np.ndarray,
+    log_odds: np.ndarray,
+    clients: np.ndarray,
+    long_window: float,
+    expected_frauds: np.ndarray,
+) -> None:
+    for i, visit in enumerate(visits):
+        client, time = clients[visit["client"]], visit["time"]
+        client["expected_frauds"] *= fade(max(time - client["expected_at"], 0.0), long_window)
+        client["expected_at"] = max(time, client["expected_at"])
+        _, matured_share = matured_past(visit, risks[i], long_window)
+        expected_frauds[i] = np.float32(matured_share) * client["expected_frauds"]
+        client["expected_frauds"] += expit(log_odds[i])
+
+
+FAMILY = Family(FEATURES, compute, CLIENT_COLUMNS)

@@ -1,0 +1,178 @@
+"""The version of each kind of stored record, and the way from each earlier version to the next.
+
+Adding a column, a feature or a field with a default needs nothing here. Renaming or removing one,
+or changing its meaning, needs a higher version and a migration.
+
+A migration takes a record as MessagePack decodes it, in plain lists and dicts, and returns it as
+the next version has it. It names no class and no row type, since those go on changing.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib import recfunctions
+
+from stream.records.arrays import decode_array, describe_dtype
+
+# A kind that the first release did not have starts at 2, which that release refuses by name.
+VERSIONS = {
+    "Arrivals": 2,
+    "Claim": 1,
+    "Deployment": 2,
+    "Labels": 1,
+    "Model": 1,
+    "Pin": 1,
+    "Progress": 2,
+    "Refit": 1,
+    "Risk": 1,
+    "SchemaChange": 2,
+    "Scored": 2,
+    "Seeded": 1,
+    "Snapshot": 2,
+}
+
+# The ledger's tables. Script n takes its `user_version` from n to n + 1.
+LEDGER_SCRIPTS = (
+    """
+    CREATE TABLE progress (packed BLOB);
+    CREATE TABLE models (id INTEGER PRIMARY KEY, packed BLOB);
+    CREATE TABLE labels (key INTEGER, time REAL, outcome INTEGER, PRIMARY KEY (key, time, outcome))
+        WITHOUT ROWID;
+    CREATE TABLE pending (key INTEGER, time REAL, since REAL, letter BLOB);
+    CREATE INDEX pending_by_key ON pending (key);
+    """,
+)
+
+
+def migrate(kind: str, version: int, record: Any) -> Any:
+    """Raises `ValueError` if the record is not what that version stored."""
+    try:
+        for older in range(version, VERSIONS[kind]):
+            record = _MIGRATIONS[kind, older](record)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"not a {kind} of format {version}") from error
+    return record
+
+
+# From version 1.
+
+_ENTITIES_1 = [["merchant", "merchant_id", 3, True], ["device", "device_id", 5, False]]
+_ENTITY_COLUMNS_1 = ["merchant", "device"]  # These keys are now worked out from the text.
+_SCORED_1 = np.dtype(
+    [
+        *((name, "u8") for name in ("transaction", "client", "merchant", "device")),
+        *((name, "f8") for name in ("time", "client_since", "value")),
+        *((name, "f8") for name in ("fraud_probability", "intensity_probability")),
+        *(("unit", "f4"), ("threshold", "f4"), ("model", "u4"), ("ordinary", "?"), ("alert", "?")),
+    ]
+)
+_RENAMED_CLIENT_COLUMNS_1 = {
+    "first": "first_seen",
+    "last": "last_seen",
+    "unit": "profile_unit",
+    "amounts": "profile_count",
+    "mean": "profile_mean",
+    "variance": "profile_variance",
+    "previous": "previous_amount",
+    "abroad": "other_currency_streak",
+    "merchants": "recent_merchants",
+    "categories": "recent_categories",
+    "devices": "recent_devices",
+    "countries": "recent_countries",
+}
+_ATTRIBUTE_PREFIX_1 = "attributes."
+
+
+def _schema_1(attributes: list[str]) -> list:
+    """From attributes as the setting writes them: NAME, NAME:number or NAME:category."""
+    kinds: dict[str, str | None] = {}
+    for attribute in attributes:
+        name, _, kind = attribute.rpartition(":")
+        if name and kind in ("number", "category"):
+            kinds[name] = kind
+        else:
+            kinds[attribute] = None
+    return [list(kinds.items()), _ENTITIES_1]
+
+
+def _schema_of_features_1(names: list[str]) -> list:
+    attributes = [name for name in names if name.startswith(_ATTRIBUTE_PREFIX_1)]
+    return _schema_1([name.removeprefix(_ATTRIBUTE_PREFIX_1) for name in attributes])
+
+
+def _without_entity_columns_1(rows: Any) -> np.ndarray:
+    return recfunctions.drop_fields(decode_array(rows), _ENTITY_COLUMNS_1, usemask=False)
+
+
+def _arrivals_1(record: list) -> list:
+    tag, (attributes, *config), (rows, *values_and_text), sources = record
+    transactions = [_without_entity_columns_1(rows), *values_and_text]
+    return [tag, [_schema_1(attributes), *config], transactions, sources]
+
+
+def _deployment_1(record: list) -> list:
+    *unchanged, attributes = record
+    return [*unchanged, _schema_1(attributes)]
+
+
+def _scored_1(record: list) -> list:
+    tag, shard, sequence, names, rows, features, text = record
+    schema = _schema_of_features_1(names)
+    return [tag, shard, sequence, names, _without_entity_columns_1(rows), features, text, schema]
+
+
+def _progress_1(progress: dict) -> dict:
+    """The archive's files stay as they are. The manifest now says what their columns are."""
+    manifest = [
+        [start, names, _schema_of_features_1(names), describe_dtype(_SCORED_1), *sizes]
+        for start, names, *sizes in progress["manifest"]
+    ]
+    return progress | {"manifest": manifest}
+
+
+def _snapshot_1(snapshot: dict) -> dict:
+    capacity, keys, stored_clients = snapshot["clients"]
+    clients = recfunctions.rename_fields(decode_array(stored_clients), _RENAMED_CLIENT_COLUMNS_1)
+    return {
+        "clients": {"table": [capacity, keys, clients]},
+        "risks": snapshot["risks"],
+        "risk_stamp": snapshot["decisions"].pop("risk_stamp"),
+        "duplicates": _duplicates_1(snapshot["repeats"], clients),
+        "daily_cap": _daily_cap_1(decode_array(snapshot["budget"])[0]),
+        "active_model": snapshot["decisions"],
+    }
+
+
+def _duplicates_1(repeats: list, clients: np.ndarray) -> dict:
+    """The ids had no times, so they are taken to be as new as the newest transaction."""
+    high_water_marks, count, hash_sets = repeats
+    slots = decode_array(hash_sets)
+    keys = np.unique(slots[slots != 0])
+    newest = float(clients["last_seen"].max(initial=0))
+    rows = np.full(keys.size, int(newest), [("seen_at", "u4")])
+    return {
+        "high_water_marks": high_water_marks,
+        "admitted": count,
+        "clock": newest,
+        "recent_ids": [2 * keys.size + 1, keys, rows],
+    }
+
+
+def _daily_cap_1(budget: np.void) -> dict:
+    used = budget["days"] > 0
+    days, alerts = budget["days"][used].astype("u8"), budget["spent"][used]
+    return {
+        "days": [2 * budget["days"].size, days, alerts.astype([("alerts", "i8")])],
+        "days_watched": np.array([budget["watched"]]),
+        "losses": budget["losses"].copy(),
+    }
+
+
+_MIGRATIONS: dict[tuple[str, int], Callable[[Any], Any]] = {
+    ("Arrivals", 1): _arrivals_1,
+    ("Deployment", 1): _deployment_1,
+    ("Progress", 1): _progress_1,
+    ("Scored", 1): _scored_1,
+    ("Snapshot", 1): _snapshot_1,
+}

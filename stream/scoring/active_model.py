@@ -1,0 +1,26 @@
+"""Which model decides."""
+
+import msgspec
+
+from stream.records.control import Pin, Refit
+from stream.records.risk import Stamp
+from stream.scoring.model import Model, load_model
+
+
+class ActiveModel(msgspec.Struct, forbid_unknown_fields=True):
+    """The newest promoted model, unless the operator has pinned another. Both are kept packed."""
+
+    champion_stamp: Stamp = (-1, 0)
+    champion: bytes | None = None
+    pin_stamp: int = -1
+    pinned: bytes | None = None
+
+    def follow(self, record: Refit | Pin) -> None:
+        if isinstance(record, Pin) and record.stamp > self.pin_stamp:
+            self.pin_stamp, self.pinned = record.stamp, record.model
+        elif isinstance(record, Refit) and record.model and record.stamp > self.champion_stamp:
+            self.champion_stamp, self.champion = record.stamp, record.model
+
+    @property
+    def model(self) -> Model:
+        return load_model(self.pinned or self.champion)
