@@ -201,6 +201,14 @@ components:
             - type: number
           - type: 'null'
           default: null
+        client_id:
+          anyOf:
+          - description: Up to 256 bytes. 7 and "7" are the same id.
+            anyOf:
+            - type: string
+            - type: integer
+          - type: 'null'
+          default: null
       required:
       - transaction_id
       - outcome

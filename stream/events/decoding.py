@@ -124,6 +124,8 @@ class LabelDecoder:
         rows = LABEL.blank(len(messages))
         ids = columns.read("transaction_id", columns.raw("transaction_id"), values.read_id, "")
         rows["transaction"] = keys_of(ids)
+        clients = columns.read("client_id", columns.raw("client_id"), values.read_text, "")
+        rows["client"] = keys_of(clients)
         rows["outcome"] = columns.read("outcome", columns.raw("outcome"), values.read_outcome, 0)
         stated = zip(columns.raw("timestamp"), arrivals.tolist(), strict=True)
         raw = [arrival if time in (None, "") else time for time, arrival in stated]

@@ -53,6 +53,7 @@ def labels_of(frame: pl.DataFrame) -> np.ndarray:
     frame = reported(frame)
     labels = LABEL.blank(frame.height)
     labels["transaction"] = keys_of(frame["transaction_id"].to_list())
+    labels["client"] = keys_of(frame["client_id"].to_list())
     labels["time"] = seconds(frame["timestamp"])
     labels["outcome"] = np.where(frame["outcome"] == "fraud", FRAUD, BLOCKED)
     return labels
@@ -62,6 +63,7 @@ def reported(frame: pl.DataFrame) -> pl.DataFrame:
     """The same labels, with the fields of their message."""
     return frame.filter(pl.col("fraud").fill_null(True)).select(
         "transaction_id",
+        "client_id",
         outcome=pl.when("fraud").then(pl.lit("fraud")).otherwise(pl.lit("blocked")),
         timestamp=pl.max_horizontal("label_timestamp", "timestamp"),
     )

@@ -46,6 +46,7 @@ class Label(Struct):
     transaction_id: Id
     outcome: Outcome
     timestamp: Time | None = None
+    client_id: Id | None = None
 
 
 class Score(Struct, gc=False):

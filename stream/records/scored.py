@@ -25,7 +25,12 @@ SCORED = RowType(
     Column("alert", "?"),
 )
 
-LABEL = RowType(Column("transaction", "u8"), Column("time", "f8"), Column("outcome", "i8"))
+LABEL = RowType(
+    Column("transaction", "u8"),
+    Column("time", "f8"),
+    Column("outcome", "i8"),
+    Column("client", "u8"),  # 0 if the label names none.
+)
 
 
 class Scored(Record):

@@ -49,7 +49,9 @@ class Feed:
         if self._held is None:
             return
         labels, self._held = self._held.filter(due).sort("timestamp"), self._held.remove(due)
-        message = pl.struct("transaction_id", "outcome", pl.col("timestamp").dt.strftime(_ISO))
+        message = pl.struct(
+            "transaction_id", "client_id", "outcome", pl.col("timestamp").dt.strftime(_ISO)
+        )
         values = labels.select(message.struct.json_encode().cast(pl.Binary)).to_series().to_list()
         await self._sender.send(self._settings.labels_topic, 0, values, None, [STANDARD])
         self.labels += len(values)

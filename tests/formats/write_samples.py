@@ -36,7 +36,7 @@ def write(folder, scratch):
     refit = [record for record in scorer.log if isinstance(record, Refit) and record.model][-1]
     risk = [record for record in scorer.log if isinstance(record, Risk)][-1]
     labels = np.array(
-        [(outputs.scored.rows["transaction"][0], replay.learner.clock, 2)], LABEL.dtype
+        [(outputs.scored.rows["transaction"][0], replay.learner.clock, 2, 0)], LABEL.dtype
     )
     records = {
         "snapshot": snapshot,
