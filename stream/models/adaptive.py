@@ -1,4 +1,4 @@
-"""The adaptive intensity, our answer to the open problems of Houssou, Bovay and Robert (2019).
+"""The adaptive intensity, which extends the models of Houssou, Bovay and Robert (2019).
 
     λ = (shape + frauds) / (rate + exposure) + jump · recent frauds        frauds a day
 
@@ -13,11 +13,15 @@ from numba import njit
 
 from stream.models.late_labels import Evidence
 
+# The fit works on the parameters' logarithms, and keeps them near those of the defaults.
+_PENALTY = 0.1
+_MAX_LOG_CHANGE = 6
+
 
 class Adaptive(NamedTuple):
-    shape: float = 0.1
+    shape: float = 0.1  # Frauds
     rate: float = 60.0  # Days
-    jump: float = 0.02
+    jump: float = 0.02  # Frauds a day
 
     @classmethod
     def fit(
@@ -28,25 +32,31 @@ class Adaptive(NamedTuple):
         wait: np.ndarray,
         evidence: Evidence,
     ) -> "Adaptive":
-        """Empirical Bayes: the values under which all clients' frauds were best foreseen."""
+        """Empirical Bayes: the parameters that maximise the likelihood of all clients' frauds."""
         from scipy.optimize import minimize
 
-        start = np.log(cls())
+        defaults = np.log(cls())
+
+        def from_logs(logs: np.ndarray) -> Adaptive:
+            return cls(*np.exp(logs).tolist())
 
         def loss(logs: np.ndarray) -> float:
-            rate = intensity(cls(*np.exp(logs).tolist()), frauds, recent_frauds, exposure)
+            rate = intensity(from_logs(logs), frauds, recent_frauds, exposure)
             losses = evidence.losses(-np.expm1(-rate * wait))
-            return losses.sum() + 0.1 * np.square(logs - start).sum()
+            return losses.sum() + _PENALTY * np.square(logs - defaults).sum()
 
-        bounds = [(centre - 6, centre + 6) for centre in start]
-        best = minimize(loss, start, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-5})
-        return cls(*np.exp(best.x).tolist())
+        bounds = [(log - _MAX_LOG_CHANGE, log + _MAX_LOG_CHANGE) for log in defaults]
+        best = minimize(loss, defaults, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-5})
+        return from_logs(best.x)
 
 
 def intensity(
     prior: tuple[float, ...], frauds: np.ndarray, recent_frauds: np.ndarray, exposure: np.ndarray
 ) -> np.ndarray:
-    return (prior[0] + frauds) / (prior[1] + exposure) + prior[2] * recent_frauds
+    """`prior` holds the fields of an `Adaptive`. Kernels pass it as a plain tuple."""
+    shape, rate, jump = prior
+    return (shape + frauds) / (rate + exposure) + jump * recent_frauds
 
 
+# The same formula, for kernels to call on one transaction.
 intensity_of_one = njit(cache=True, inline="always")(intensity)

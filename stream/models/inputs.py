@@ -10,7 +10,7 @@ from numba import njit
 from stream.records.text import CATEGORY_FLOOR
 
 CODES = 256  # Code 0 pools the categories that are rare or new.
-_RARE = 10  # Rows
+_MIN_CATEGORY_ROWS = 10
 
 
 class Inputs(msgspec.Struct, array_like=True):
@@ -21,18 +21,24 @@ class Inputs(msgspec.Struct, array_like=True):
     @classmethod
     def learn(cls, names: Sequence[str], features: np.ndarray, wanted: Sequence[str]) -> "Inputs":
         """Those of the wanted features that vary."""
-        kept, vocabularies = [], []
+        kept = []
+        vocabularies = []
         for name in wanted:
             column = features[names.index(name)]
             present = column[~np.isnan(column)]
-            if not present.size or (present.size == column.size and np.ptp(present) == 0):
+            if not present.size:
                 continue
+            is_constant = present.size == column.size and np.ptp(present) == 0
+            if is_constant:
+                continue
+            is_category = (present >= CATEGORY_FLOOR).any()
             kept.append(name)
-            vocabularies.append(_common(present) if (present >= CATEGORY_FLOOR).any() else None)
+            vocabularies.append(_common_categories(present) if is_category else None)
         return cls.of(kept, vocabularies)
 
     @classmethod
     def of(cls, names: Sequence[str], vocabularies: Sequence[np.ndarray | None]) -> "Inputs":
+        """A vocabulary is an input's sorted categories, or None for a number."""
         sizes = np.array([-1 if known is None else known.size for known in vocabularies], np.int64)
         table = np.zeros((len(names), sizes.max(initial=0)), np.float32)
         for row, known in zip(table, vocabularies, strict=True):
@@ -45,19 +51,21 @@ class Inputs(msgspec.Struct, array_like=True):
         return Inputs(names, self.sizes[inputs], self.vocabulary[inputs])
 
     def encode(self, names: tuple[str, ...], features: np.ndarray) -> np.ndarray:
-        """A row for each input. One that `names` lacks is missing throughout."""
+        """A row of values for each input. It is all NaN if `names` lacks that input."""
         return _encode(features, positions(self.names, names), self.sizes, self.vocabulary)
 
 
 @lru_cache(64)
 def positions(wanted: tuple[str, ...], names: tuple[str, ...]) -> np.ndarray:
+    """The index in `names` of each wanted name, or -1 if it is absent."""
     return np.array([names.index(name) if name in names else -1 for name in wanted], np.int64)
 
 
-def _common(values: np.ndarray) -> np.ndarray:
+def _common_categories(values: np.ndarray) -> np.ndarray:
     categories, counts = np.unique(values, return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[: CODES - 1]
-    return np.sort(categories[commonest[counts[commonest] >= _RARE]])
+    frequent_enough = commonest[counts[commonest] >= _MIN_CATEGORY_ROWS]
+    return np.sort(categories[frequent_enough])
 
 
 @njit(cache=True, nogil=True)
@@ -71,16 +79,18 @@ def _encode(
         if sizes[j] >= 0:
             for i in range(x.shape[1]):
                 if not np.isnan(x[j, i]):
-                    x[j, i] = _code(x[j, i], vocabulary[j], sizes[j])
+                    x[j, i] = _category_code(x[j, i], vocabulary[j], sizes[j])
     return x
 
 
 @njit(cache=True, inline="always")
-def _code(category: float, known: np.ndarray, size: int) -> int:
-    """A binary search without branches, which random categories would defeat."""
-    low, span = 0, size
+def _category_code(category: float, known: np.ndarray, size: int) -> int:
+    """The category's position in `known`, from 1, or 0 if it is not there."""
+    low = 0
+    span = size
     while span > 1:
         half = span >> 1
+        # A product in place of an `if`: the processor could not predict that branch.
         low += half * (known[low + half] <= category)
         span -= half
     return low + 1 if size and known[low] == category else 0

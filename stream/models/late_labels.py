@@ -1,7 +1,7 @@
 """Learning from labels that come late, and only for frauds.
 
 F(age) is the share of frauds that have been reported by that age. So a transaction with fraud
-probability p shows a fraud with probability p·F, and that is the likelihood which every model fits.
+probability p is labelled a fraud with probability p·F. Every model fits that likelihood.
 """
 
 from dataclasses import dataclass
@@ -11,14 +11,17 @@ import numpy as np
 from stream.models.logistic import expit, logit
 
 _MAX_MARGIN = 30  # Log odds. Within this limit, a probability never rounds to 0 or 1.
+# The precisions (1 / variance) of the calibration's prior.
+_WEIGHT_PRECISION = 25.0
+_SHIFT_PRECISION = 4.0
 
 
 @dataclass(frozen=True)
 class Delay:
-    """F as a step function, which is `shares[i]` from `delays[i - 1]` on."""
+    """The distribution of label delays. F is `cumulative[i]` from the age `delays[i - 1]` on."""
 
     delays: np.ndarray
-    shares: np.ndarray
+    cumulative: np.ndarray
 
     @classmethod
     def estimate(cls, delays: np.ndarray, ages: np.ndarray) -> "Delay":
@@ -30,24 +33,25 @@ class Delay:
         steps, reported = np.unique(delays, return_counts=True)
         too_young = np.searchsorted(np.sort(np.maximum(ages, delays)), steps)
         at_risk = np.cumsum(reported) - too_young
-        # Where nothing else is at risk, the plain estimate would deny every shorter delay.
+        # A hazard of 1 would give every shorter delay a probability of zero, so it is kept below.
         hazard = reported / np.maximum(at_risk, reported + 1)
         hazard[:1] = 1
-        return cls(steps, np.append(np.cumprod(1 - hazard[::-1])[::-1], 1.0))
+        reported_before_step = np.cumprod(1 - hazard[::-1])[::-1]
+        return cls(steps, np.append(reported_before_step, 1.0))
 
     def reported_by(self, ages: np.ndarray) -> np.ndarray:
-        return self.shares[np.searchsorted(self.delays, ages, side="right")]
+        return self.cumulative[np.searchsorted(self.delays, ages, side="right")]
 
     def quantile(self, share: float) -> float:
         """The age by which this share of frauds has been reported."""
-        return float(np.append(0, self.delays)[np.searchsorted(self.shares, share)])
+        return float(np.append(0, self.delays)[np.searchsorted(self.cumulative, share)])
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What is known of some transactions."""
+    """The labels of some transactions so far, and how complete those labels are."""
 
-    fraud: np.ndarray  # Reported so far.
+    fraud: np.ndarray  # Whether each one has been reported as a fraud.
     maturity: np.ndarray  # F at each one's age.
     weight: np.ndarray  # How many transactions each one stands for.
 
@@ -61,13 +65,14 @@ class Evidence:
 
     @property
     def base_margin(self) -> float:
-        rate = min(self.weight[self.fraud].sum() / (self.weight * self.maturity).sum(), 0.99)
-        return float(logit(rate))
+        """The log odds of the overall fraud rate, allowing for labels still to come."""
+        rate = self.weight[self.fraud].sum() / (self.weight * self.maturity).sum()
+        return float(logit(min(rate, 0.99)))
 
     def losses(self, probability: np.ndarray) -> np.ndarray:
         """Each row's negative log-likelihood, times its weight."""
-        shown = np.clip(probability * self.maturity, 1e-12, 1 - 1e-12)
-        return -self.weight * np.log(np.where(self.fraud, shown, 1 - shown))
+        reported = np.clip(probability * self.maturity, 1e-12, 1 - 1e-12)
+        return -self.weight * np.log(np.where(self.fraud, reported, 1 - reported))
 
     def total_loss(self, margin: np.ndarray) -> float:
         """The sum of `losses` at these log odds."""
@@ -77,7 +82,9 @@ class Evidence:
         """The loss's gradient in the log odds, and its Fisher information."""
         p = _probability(margin)
         scale = self.weight * (1 - p) / (1 - p * self.maturity)
-        return scale * (p * self.maturity - self.fraud), scale * p * (1 - p) * self.maturity
+        gradient = scale * (p * self.maturity - self.fraud)
+        information = scale * p * (1 - p) * self.maturity
+        return gradient, information
 
 
 def _probability(margin: np.ndarray) -> np.ndarray:
@@ -87,16 +94,18 @@ def _probability(margin: np.ndarray) -> np.ndarray:
 def calibrate(margins: np.ndarray, evidence: Evidence, usual: np.ndarray) -> list[float]:
     """Platt scaling of several models at once: a weight for each row of log odds, then a shift.
 
-    They are drawn towards the `usual` weights and no shift, which matters where frauds are few.
+    A normal prior pulls them towards the `usual` weights and no shift, in case frauds are few.
     """
     x = np.vstack([margins, np.ones(margins.shape[1])])
-    start, precision = np.array([*usual, 0.0]), np.diag([25.0] * len(usual) + [4.0])
-    fit = start
+    prior_mean = np.array([*usual, 0.0])
+    precision = np.diag([_WEIGHT_PRECISION] * len(usual) + [_SHIFT_PRECISION])
+    fit = prior_mean
     for _ in range(50):
         gradient, information = evidence.derivatives(fit @ x)
-        slope = x @ gradient + precision @ (fit - start)
+        slope = x @ gradient + precision @ (fit - prior_mean)
         step = np.linalg.solve((x * information) @ x.T + precision, slope)
-        fit = fit - step / max(1.0, np.abs(step @ x).max() / 2)
+        damping = max(1.0, np.abs(step @ x).max() / 2)  # No row's log odds move by more than 2.
+        fit = fit - step / damping
         if np.abs(step).max() < 1e-6:
             break
     return fit.tolist()

@@ -23,7 +23,7 @@ Floats = NDArray[np.float64]
 Codes = NDArray[np.integer]
 
 MAX_STEPS = 100
-TOLERANCE = 1e-7  # Twice the log-likelihood that is still to be gained.
+TOLERANCE = 1e-7  # A fit stops when twice the log-likelihood still to be gained is below this.
 
 
 @dataclass(frozen=True)
@@ -47,145 +47,178 @@ def fit(
 ) -> MixedFit:
     """Fits outcomes `y` in [0, 1] on finite covariates `x`, for `groups` numbered from 0.
 
-    A row of weight w counts as w such rows of its group. The slopes pay `ridge` · ‖β‖² / 2.
-    Where most groups have a single row the approximation rewards any σ, so `max_sigma` bounds it.
+    A row of weight w counts as w such rows of its group. The penalty on the slopes is
+    `ridge` · ‖β‖² / 2. Where most groups have a single row the approximation overestimates σ
+    without limit, so `max_sigma` bounds it.
     """
-    origin = x[:1].sum(axis=0)  # Measured from its first row, a constant column is exactly zero.
+    # Subtracting the first row makes a constant column exactly zero.
+    origin = x[0] if len(x) else np.zeros(x.shape[1])
     design = np.ones((len(x), x.shape[1] + 1))
     np.subtract(x, origin, out=design[:, 1:])
     weights = np.ones(len(x)) if weights is None else weights
     laplace = _Laplace(design, y, groups, weights, ridge)
-    point, covariance, converged = _maximise(laplace, max_sigma**2)
+    estimate, covariance, converged = _maximise(laplace, max_sigma**2)
 
-    from_zero = np.eye(design.shape[1], len(point.theta))
-    from_zero[0, 1:-1] = -origin
+    # This linear map drops σ² from θ, and undoes the subtraction of the first row.
+    to_coefficients = np.eye(design.shape[1], len(estimate.theta))
+    to_coefficients[0, 1:-1] = -origin
+    variances = np.diag(to_coefficients @ covariance @ to_coefficients.T)
     return MixedFit(
-        coefficients=from_zero @ point.theta,
-        standard_errors=np.sqrt(np.abs(np.diag(from_zero @ covariance @ from_zero.T))),
-        sigma=math.sqrt(point.theta[-1]),
-        intercepts=point.modes,
-        log_likelihood=point.log_likelihood,
+        coefficients=to_coefficients @ estimate.theta,
+        standard_errors=np.sqrt(np.abs(variances)),
+        sigma=math.sqrt(estimate.variance),
+        intercepts=estimate.modes,
+        log_likelihood=estimate.log_likelihood,
         converged=converged,
     )
 
 
 @dataclass(frozen=True)
-class _Point:
-    theta: Floats
-    modes: Floats
+class _Estimate:
+    theta: Floats  # β, then σ².
+    modes: Floats  # Each group's likeliest intercept.
     probabilities: Floats
     log_likelihood: float
-    objective: float
+    objective: float  # The log-likelihood less the ridge penalty.
+
+    @property
+    def variance(self) -> float:
+        return self.theta[-1]
 
 
 class _Laplace:
     """The penalised log-likelihood of one data set, and its derivatives."""
 
     def __init__(self, x: Floats, y: Floats, groups: Codes, weights: Floats, ridge: float) -> None:
-        self.x, self.groups = x, groups.astype(np.intp)
-        self.y, self.weights = y.astype(float), weights.astype(float)
-        self.penalty = np.r_[0.0, np.full(x.shape[1] - 1, ridge), 0.0]
+        self.x = x
+        self.y = y.astype(float)
+        self.groups = groups.astype(np.intp)
+        self.weights = weights.astype(float)
+        self.penalty = np.r_[0.0, np.full(x.shape[1] - 1, ridge), 0.0]  # Only on the slopes.
         sizes = np.bincount(self.groups)
+        # The rows of group g are order[bounds[g] : bounds[g + 1]].
         self.order = np.argsort(self.groups, kind="stable")
         self.bounds = np.r_[0, sizes.cumsum()]
-        self.alone = sizes[self.groups] == 1
-        self.shared_order = self.order[~self.alone[self.order]]
-        self.shared_bounds = np.r_[0, sizes[sizes > 1].cumsum()]
+        # The same again, for only the groups that have several rows.
+        self.is_only_row = sizes[self.groups] == 1
+        self.multi_row_order = self.order[~self.is_only_row[self.order]]
+        self.multi_row_bounds = np.r_[0, sizes[sizes > 1].cumsum()]
 
-    def start(self, variance: float) -> _Point:
+    def start(self, variance: float) -> _Estimate:
         theta = np.zeros_like(self.penalty)
         theta[0] = math.log((self.weights @ self.y + 0.5) / (self.weights @ (1 - self.y) + 0.5))
         theta[-1] = variance
-        return self.at(theta, np.zeros(len(self.bounds) - 1))
+        return self.evaluate(theta, np.zeros(len(self.bounds) - 1))
 
-    def at(self, theta: Floats, guesses: Floats) -> _Point:
-        logits, variance = self.x @ theta[:-1], theta[-1]
+    def evaluate(self, theta: Floats, guesses: Floats) -> _Estimate:
+        """The search for each group's mode starts from `guesses`."""
+        logits = self.x @ theta[:-1]
+        variance = theta[-1]
         modes, p = _modes(logits, self.y, self.weights, self.order, self.bounds, variance, guesses)
         logits += modes[self.groups]
         losses = np.maximum(logits, 0) - self.y * logits - np.log(np.maximum(p, 1 - p))
         prior = modes @ modes / variance if variance else 0.0
-        volume = np.log1p(variance * self._totals(self.weights * p * (1 - p))).sum()
-        value = float(-self.weights @ losses - (prior + volume) / 2)
-        return _Point(theta, modes, p, value, value - self.penalty @ theta**2 / 2)
+        log_determinants = np.log1p(variance * self._group_sums(self.weights * p * (1 - p))).sum()
+        log_likelihood = float(-self.weights @ losses - (prior + log_determinants) / 2)
+        objective = log_likelihood - self.penalty @ theta**2 / 2
+        return _Estimate(theta, modes, p, log_likelihood, objective)
 
-    def derivatives(self, point: _Point) -> tuple[Floats, Floats]:
+    def derivatives(self, estimate: _Estimate) -> tuple[Floats, Floats]:
         """The gradient and the negated Hessian, allowing for how the modes move with θ.
 
         r, h, t and q are a row's first four derivatives in its logit, all but r negated. Capitals
         are their sums over a group, whose mode solves b = σ²R.
         """
-        p, variance, g = point.probabilities, point.theta[-1], self.groups
-        r, h = self.weights * (self.y - p), self.weights * p * (1 - p)
-        t, q = h * (1 - 2 * p), h * (1 - 6 * p * (1 - p))
-        R, H, T = self._totals(r), self._totals(h), self._totals(t)
+        p = estimate.probabilities
+        variance = estimate.variance
+        group = self.groups  # Indexing by it gives each row its group's value.
+        r = self.weights * (self.y - p)
+        h = self.weights * p * (1 - p)
+        t = h * (1 - 2 * p)
+        q = h * (1 - 6 * p * (1 - p))
+        R = self._group_sums(r)
+        H = self._group_sums(h)
+        T = self._group_sums(t)
         D = 1 + variance * H
-        spread, drift = variance / D, R / D  # The posterior variance of b, and ∂b/∂σ².
-        s, d, skew = spread[g], D[g], (spread * T)[g]
+        posterior_variance = variance / D  # Of b.
+        mode_slope = R / D  # ∂b/∂σ²
+        s = posterior_variance[group]
+        d = D[group]
+        skew = (posterior_variance * T)[group]
 
         m = s * (t - skew * h)  # ∂ log D / ∂β is the sum of m·x over the group.
-        M = (H + variance * T * drift) / D  # ∂ log D / ∂σ²
-        gradient = np.r_[(r - m / 2) @ self.x, (R @ R - M.sum()) / 2]
+        M = (H + variance * T * mode_slope) / D  # ∂ log D / ∂σ²
+        beta_gradient = (r - m / 2) @ self.x
+        variance_gradient = (R @ R - M.sum()) / 2
+        gradient = np.r_[beta_gradient, variance_gradient]
 
         c = h + s * (q - skew * t) / 2  # A row's curvature if its group's mode stood still.
-        C = self._totals(c)
-        e = s * (((spread * C)[g] + 1 / d) * h - 2 * c)
-        cross = drift[g] * (c + (spread * (H - C))[g] * h)
-        cross += ((t - skew * h * (1 + 1 / d)) / d - m * M[g]) / 2
+        C = self._group_sums(c)
+        e = s * (((posterior_variance * C)[group] + 1 / d) * h - 2 * c)  # Corrects for its moving.
+        # Each row's part in the mixed derivative, in β and σ².
+        cross = mode_slope[group] * (c + (posterior_variance * (H - C))[group] * h)
+        cross += ((t - skew * h * (1 + 1 / d)) / d - m * M[group]) / 2
 
-        # A group of one row joins the diagonal term, so that such data costs one product.
-        beta = (self.x.T * (c + self.alone * (h * e - m * m / 2))) @ self.x
-        hx, ex, mx = self._moments(h), self._moments(e), self._moments(m)
-        beta += hx.T @ ex - mx.T @ mx / 2
+        # For a group of one row the correction is a weight on that row, which saves a product.
+        row_weights = np.where(self.is_only_row, c + (h * e - m * m / 2), c)
+        beta_block = (self.x.T * row_weights) @ self.x
+        hx = self._group_moments(h)
+        ex = self._group_moments(e)
+        mx = self._group_moments(m)
+        beta_block += hx.T @ ex - mx.T @ mx / 2
         information = np.diag(self.penalty)
-        information[:-1, :-1] += (beta + beta.T) / 2
+        information[:-1, :-1] += (beta_block + beta_block.T) / 2
         information[-1, :-1] = information[:-1, -1] = cross @ self.x
-        information[-1, -1] = drift @ (drift * (C + variance * H * H) + T / D**2) - M @ M / 2
-        return gradient - self.penalty * point.theta, information
+        through_modes = mode_slope @ (mode_slope * (C + variance * H * H) + T / D**2)
+        information[-1, -1] = through_modes - M @ M / 2
+        return gradient - self.penalty * estimate.theta, information
 
-    def _totals(self, values: Floats) -> Floats:
+    def _group_sums(self, values: Floats) -> Floats:
         return np.bincount(self.groups, values).astype(float, copy=False)
 
-    def _moments(self, values: Floats) -> Floats:
+    def _group_moments(self, values: Floats) -> Floats:
         """The sum of values · x in each group of several rows."""
-        return _weighted_sums(self.x, values, self.shared_order, self.shared_bounds)
+        return _weighted_sums(self.x, values, self.multi_row_order, self.multi_row_bounds)
 
 
-def _maximise(laplace: _Laplace, max_variance: float) -> tuple[_Point, Floats, bool]:
-    """Projected Newton. Returns the last point, θ's covariance, and whether it is the maximum."""
-    point = laplace.start(min(1.0, max_variance))
+def _maximise(laplace: _Laplace, max_variance: float) -> tuple[_Estimate, Floats, bool]:
+    """Projected Newton. Returns the last estimate, its covariance, and whether it converged."""
+    estimate = laplace.start(min(1.0, max_variance))
     for _ in range(MAX_STEPS):
-        gradient, information = laplace.derivatives(point)
-        covariance = _inverse(information)
-        variance, push = point.theta[-1], covariance[-1] @ gradient
-        if (variance == 0 and push <= 0) or (variance == max_variance and push >= 0):
-            covariance = np.pad(_inverse(information[:-1, :-1]), (0, 1))
+        gradient, information = laplace.derivatives(estimate)
+        covariance = _positive_definite_inverse(information)
+        variance_step = covariance[-1] @ gradient
+        stuck_at_zero = estimate.variance == 0 and variance_step <= 0
+        stuck_at_limit = estimate.variance == max_variance and variance_step >= 0
+        if stuck_at_zero or stuck_at_limit:  # Hold σ² at its bound, and step in β alone.
+            covariance = np.pad(_positive_definite_inverse(information[:-1, :-1]), (0, 1))
         step = covariance @ gradient
         if gradient @ step < TOLERANCE:
-            return point, covariance, True
-        better = _line_search(laplace, point, step, max_variance)
+            return estimate, covariance, True
+        better = _line_search(laplace, estimate, step, max_variance)
         if better is None:
             break
-        point = better
-    return point, covariance, False
+        estimate = better
+    return estimate, covariance, False
 
 
 def _line_search(
-    laplace: _Laplace, point: _Point, step: Floats, max_variance: float
-) -> _Point | None:
+    laplace: _Laplace, estimate: _Estimate, step: Floats, max_variance: float
+) -> _Estimate | None:
     # Among rare positives the curvature is tiny at first, and a full step overshoots wildly.
     length = 1 / max(1.0, np.abs(laplace.x @ step[:-1]).max() / 12)
     for _ in range(40):
-        theta = point.theta + length * step
+        theta = estimate.theta + length * step
         theta[-1] = np.clip(theta[-1], 0, max_variance)
-        trial = laplace.at(theta, point.modes)
-        if trial.objective > point.objective:
-            return trial
+        candidate = laplace.evaluate(theta, estimate.modes)
+        if candidate.objective > estimate.objective:
+            return candidate
         length /= 2
     return None
 
 
-def _inverse(information: Floats) -> Floats:
-    """Positive definite whatever it is given, so that a step ascends where concavity fails."""
+def _positive_definite_inverse(information: Floats) -> Floats:
+    """Negative eigenvalues are flipped, so a step ascends even where the fit is not concave."""
     scale = np.sqrt(np.abs(np.diag(information)) + 1e-12)
     values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
     vectors /= scale[:, None]
@@ -203,20 +236,25 @@ def _modes(
     guesses: Floats,
 ) -> tuple[Floats, Floats]:
     """Each group's likeliest intercept, by bracketed Newton, and its rows' probabilities there."""
-    modes, p = np.empty_like(guesses), np.empty_like(logits)
+    modes = np.empty_like(guesses)
+    p = np.empty_like(logits)
     for group in range(len(modes)):
-        b, low, high = guesses[group] if variance else 0.0, -math.inf, math.inf
+        b = guesses[group] if variance else 0.0
+        low, high = -math.inf, math.inf
         for _ in range(MAX_STEPS):
             residual = curvature = 0.0
-            for at in range(bounds[group], bounds[group + 1]):
-                row = order[at]
+            for position in range(bounds[group], bounds[group + 1]):
+                row = order[position]
                 p[row] = expit(logits[row] + b)
                 residual += weights[row] * (y[row] - p[row])
                 curvature += weights[row] * p[row] * (1 - p[row])
             step = (variance * residual - b) / (1 + variance * curvature)
             if abs(step) < 1e-12:
                 break
-            low, high = (b, high) if step > 0 else (low, b)
+            if step > 0:
+                low = b
+            else:
+                high = b
             b += min(max(step, -3.0), 3.0)
             if not low < b < high:
                 b = (low + high) / 2

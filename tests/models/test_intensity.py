@@ -68,7 +68,8 @@ def test_frauds_at_time_zero_alone_are_spread_over_the_span():
 
 
 def test_the_unit_of_time_does_not_change_the_frauds_expected():
-    days, day = np.array([1.0, 2.0, 40.0, 70.0, 85.0, 89.0]), 86_400e6
+    days = np.array([1.0, 2.0, 40.0, 70.0, 85.0, 89.0])
+    day = 86_400e6
     expected = compensator(*fit(days, 90.0, 2), 90.0, 95.0)
     assert expected > 0
     assert compensator(*fit(days * day, 90 * day, 2), 90 * day, 95 * day) == pytest.approx(expected)
@@ -92,7 +93,9 @@ def test_the_coal_disasters_give_scipys_figures():
 
 def test_a_true_linear_intensity_is_recovered():
     rng = np.random.default_rng(0)
-    a, b, span = 200.0, 8.0, 100.0
+    a = 200.0
+    b = 8.0
+    span = 100.0
     peak = a + b * span
     candidates = np.sort(rng.uniform(0, span, rng.poisson(peak * span)))
     times = candidates[rng.uniform(0, peak, len(candidates)) < a + b * candidates]

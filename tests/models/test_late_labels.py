@@ -19,7 +19,8 @@ def reports(rng, probability):
 
 def test_the_delay_is_recovered_although_long_delays_are_mostly_unseen():
     rng = np.random.default_rng(0)
-    delays, ages = rng.uniform(5, 90, 40_000), rng.uniform(0, 100, 40_000)
+    delays = rng.uniform(5, 90, 40_000)
+    ages = rng.uniform(0, 100, 40_000)
     seen = delays <= ages
     delay = Delay.estimate(delays[seen], ages[seen])
     assert np.median(delays[seen]) < 35
@@ -62,8 +63,10 @@ def test_trees_learn_true_probabilities_from_half_the_labels():
 
 def test_the_adaptive_intensity_recovers_the_gamma_prior_of_simulated_clients():
     rng = np.random.default_rng(4)
-    rates, exposure = rng.gamma(0.5, 1 / 20, 200_000), rng.uniform(0, 30, 200_000)
-    frauds, ones = rng.poisson(rates * exposure).astype(float), np.ones(200_000)
+    rates = rng.gamma(0.5, 1 / 20, 200_000)
+    exposure = rng.uniform(0, 30, 200_000)
+    frauds = rng.poisson(rates * exposure).astype(float)
+    ones = np.ones(200_000)
     fit = Adaptive.fit(
         frauds, 0 * ones, exposure, ones, Evidence(rng.poisson(rates) > 0, ones, ones)
     )

@@ -30,7 +30,9 @@ def sampled_down(rows, clients, seed=0):
     x[:, :8] += 4 * y[:, None]
     x[:, 8] = y * (rng.random(rows) < 0.3)
     x = (x - x.mean(axis=0)) / x.std(axis=0)
-    x[:, -3], x[:, -2], x[:, -1] = x[:, 0], 0.0, 0.7
+    x[:, -3] = x[:, 0]
+    x[:, -2] = 0.0
+    x[:, -1] = 0.7
     groups = np.unique(rng.integers(clients, size=rows), return_inverse=True)[1]
     return x, y, groups, np.where(y, 1.0, rng.choice([20.0, 2_000.0], rows))
 
@@ -50,13 +52,13 @@ def slow_laplace(beta, sigma, x, y, groups, weights):
 
 def assert_matches_lme4(name, x, y, groups):
     expected = json.loads((REFERENCE / "glmer_laplace.json").read_text())[name]
-    found = fit(x.to_numpy(), y.to_numpy(), np.unique(groups, return_inverse=True)[1])
-    assert found.converged
-    assert found.coefficients == pytest.approx(list(expected["coef"].values()), abs=1e-3)
-    assert found.sigma == pytest.approx(expected["sd_intercept"], abs=1e-3)
-    assert found.standard_errors == pytest.approx(list(expected["se"].values()), rel=1e-3)
-    assert found.intercepts == pytest.approx(list(expected["ranef"].values()), abs=1e-3)
-    assert found.log_likelihood == pytest.approx(expected["loglik"], abs=1e-3)
+    fitted = fit(x.to_numpy(), y.to_numpy(), np.unique(groups, return_inverse=True)[1])
+    assert fitted.converged
+    assert fitted.coefficients == pytest.approx(list(expected["coef"].values()), abs=1e-3)
+    assert fitted.sigma == pytest.approx(expected["sd_intercept"], abs=1e-3)
+    assert fitted.standard_errors == pytest.approx(list(expected["se"].values()), rel=1e-3)
+    assert fitted.intercepts == pytest.approx(list(expected["ranef"].values()), abs=1e-3)
+    assert fitted.log_likelihood == pytest.approx(expected["loglik"], abs=1e-3)
 
 
 @needs_reference
@@ -95,11 +97,11 @@ def test_the_fit_is_the_maximum_and_the_curvature_of_an_obvious_laplace_objectiv
     ]
     errors = np.sqrt(np.diag(np.linalg.inv(np.array(differences) / 4e-6)))
 
-    found = fit(x, y, groups, weights, ridge=ridge)
-    assert [*found.coefficients, found.sigma] == pytest.approx(best, abs=2e-4)
-    assert found.standard_errors == pytest.approx(errors[:3], rel=1e-3)
-    assert found.log_likelihood == pytest.approx(
-        slow_laplace(found.coefficients, found.sigma, x, y, groups, weights)
+    fitted = fit(x, y, groups, weights, ridge=ridge)
+    assert [*fitted.coefficients, fitted.sigma] == pytest.approx(best, abs=2e-4)
+    assert fitted.standard_errors == pytest.approx(errors[:3], rel=1e-3)
+    assert fitted.log_likelihood == pytest.approx(
+        slow_laplace(fitted.coefficients, fitted.sigma, x, y, groups, weights)
     )
 
 
@@ -107,7 +109,8 @@ def test_a_weight_counts_as_that_many_rows():
     x, y, groups = grouped(400, 40, [-1.0, 1.0], 1.0)
     counts = np.random.default_rng(1).integers(0, 4, len(y))
     rows = np.repeat(np.arange(len(y)), counts)
-    weighted, repeated = fit(x, y, groups, counts), fit(x[rows], y[rows], groups[rows])
+    weighted = fit(x, y, groups, counts)
+    repeated = fit(x[rows], y[rows], groups[rows])
     assert weighted.coefficients == pytest.approx(repeated.coefficients)
     assert weighted.sigma == pytest.approx(repeated.sigma)
 
@@ -115,29 +118,31 @@ def test_a_weight_counts_as_that_many_rows():
 @pytest.mark.parametrize("max_sigma", [0.0, 10.0])
 def test_identical_groups_leave_plain_logistic_regression(max_sigma):
     x, y, _ = grouped(100, 1, [-1.0, 1.0, 0.5], 0.0)
-    x, y, groups = np.tile(x, (5, 1)), np.tile(y, 5), np.repeat(np.arange(5), 100)
+    x = np.tile(x, (5, 1))
+    y = np.tile(y, 5)
+    groups = np.repeat(np.arange(5), 100)
     plain = LogisticRegression(C=1 / 3, tol=1e-10).fit(x, y)
-    found = fit(x, y, groups, ridge=3.0, max_sigma=max_sigma)
-    assert found.converged and found.sigma == 0 and not found.intercepts.any()
-    assert found.coefficients == pytest.approx([*plain.intercept_, *plain.coef_[0]], abs=1e-4)
+    fitted = fit(x, y, groups, ridge=3.0, max_sigma=max_sigma)
+    assert fitted.converged and fitted.sigma == 0 and not fitted.intercepts.any()
+    assert fitted.coefficients == pytest.approx([*plain.intercept_, *plain.coef_[0]], abs=1e-4)
 
 
 def test_true_coefficients_and_sigma_are_recovered():
     truth = [-1.0, *np.linspace(-1, 1, 8)]
-    found = fit(*grouped(100_000, 5_000, truth, 0.8))
-    assert (abs(found.coefficients - truth) < 4 * found.standard_errors).all()
-    assert found.sigma == pytest.approx(0.8, abs=0.05)
+    fitted = fit(*grouped(100_000, 5_000, truth, 0.8))
+    assert (abs(fitted.coefficients - truth) < 4 * fitted.standard_errors).all()
+    assert fitted.sigma == pytest.approx(0.8, abs=0.05)
 
 
 @pytest.mark.parametrize("clients", [50, 2_000, 1_000_000])
 def test_sampled_and_nearly_separable_data_converge_repeatably(clients):
     data = sampled_down(5_000, clients)
-    found, again = (fit(*data, ridge=1.0, max_sigma=1.5) for _ in range(2))
-    assert found.converged and found.sigma <= 1.5
-    assert np.isfinite(np.r_[found.standard_errors, found.intercepts]).all()
-    assert found.coefficients[-2:] == pytest.approx([0, 0], abs=1e-9)
-    assert found.coefficients[-3] == pytest.approx(found.coefficients[1])
-    assert np.array_equal(found.coefficients, again.coefficients)
+    fitted, again = (fit(*data, ridge=1.0, max_sigma=1.5) for _ in range(2))
+    assert fitted.converged and fitted.sigma <= 1.5
+    assert np.isfinite(np.r_[fitted.standard_errors, fitted.intercepts]).all()
+    assert fitted.coefficients[-2:] == pytest.approx([0, 0], abs=1e-9)
+    assert fitted.coefficients[-3] == pytest.approx(fitted.coefficients[1])
+    assert np.array_equal(fitted.coefficients, again.coefficients)
 
 
 def test_max_sigma_stops_the_runaway_among_groups_of_one_row():
@@ -155,7 +160,7 @@ def test_max_sigma_stops_the_runaway_among_groups_of_one_row():
 def test_data_of_one_class_or_fully_separated_give_finite_answers(cut, rows, ridge):
     x = np.c_[np.linspace(-1, 1, rows), np.ones(rows)]
     y = x[:, 0] > cut
-    found = fit(x, y, np.arange(rows) // 2, ridge=ridge)
-    assert np.isfinite(np.hstack(list(vars(found).values()))).all()
-    logits = found.coefficients[0] + x @ found.coefficients[1:]
+    fitted = fit(x, y, np.arange(rows) // 2, ridge=ridge)
+    assert np.isfinite(np.hstack(list(vars(fitted).values()))).all()
+    logits = fitted.coefficients[0] + x @ fitted.coefficients[1:]
     assert np.array_equal(logits > 0, y)

@@ -36,8 +36,8 @@ def fitted(request):
     # A split on "is it missing?" has the largest threshold, and no feature is ever infinite.
     numeric = trees.splits[(trees.splits["categories"] < 0) & (trees.splits["threshold"] < 1e38)]
     for row, split in enumerate(numeric[:300]):  # Values on a threshold, and just past it.
-        at = NAMES.index(trees.inputs.names[split["input"]])
-        new[at, 2 * row : 2 * row + 2] = (
+        feature = NAMES.index(trees.inputs.names[split["input"]])
+        new[feature, 2 * row : 2 * row + 2] = (
             split["threshold"],
             np.nextafter(split["threshold"], np.inf),
         )
