@@ -1,6 +1,7 @@
 """`fraud-stream compare`: every decider on one split, and the papers' own analyses."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -28,8 +29,8 @@ def compare(file: Path, as_json: bool, settings: Settings) -> None:
     The deciders learn from what was known after 80% of the transactions, and the rest judge them.
     """
     from stream.offline.comparison.deciders import compare_deciders
-    from stream.offline.comparison.intensity import intensity_protocol
-    from stream.offline.comparison.mixed import mixed_analysis
+    from stream.offline.comparison.intensity_protocol import intensity_protocol
+    from stream.offline.comparison.mixed_analysis import mixed_analysis
 
     with opened(file, settings) as history:
         with progress(history.rows, "Replaying") as advance:
@@ -44,8 +45,13 @@ def compare(file: Path, as_json: bool, settings: Settings) -> None:
         for note in findings.notes:
             click.echo(printable(note) + "\n")
         for name, rows in findings.tables.items():
-            if shown := rows[: _ROWS_SHOWN.get(name)]:
-                part = f" ({len(shown)} of {len(rows):,}; --json has all)" if shown != rows else ""
-                print_table(
-                    heading(name) + part, shown, "+.1%" if name == "gain_over_naive" else ""
-                )
+            if rows:
+                _print_first_rows(name, rows)
+
+
+def _print_first_rows(name: str, rows: list[dict[str, Any]]) -> None:
+    shown = rows[: _ROWS_SHOWN.get(name, len(rows))]
+    title = heading(name)
+    if len(shown) < len(rows):
+        title += f" ({len(shown)} of {len(rows):,}; --json has all)"
+    print_table(title, shown, number_format="+.1%" if name == "gain_over_naive" else "")

@@ -14,7 +14,7 @@ from stream.errors import InputError
 from stream.local.broker import Broker, free_port
 from stream.settings import ENVIRONMENT_PREFIX, Duration, load_settings
 
-_PLAIN_SECONDS = 60.0
+_SECONDS_WITHOUT_TERMINAL = 60.0
 _TOPICS = ("transactions", "labels", "scores", "alerts", "dead_letters")
 
 
@@ -35,23 +35,15 @@ _TOPICS = ("transactions", "labels", "scores", "alerts", "dead_letters")
 @click.option("--seed", default=0, help="Of the simulated traffic.")
 def demo(duration: str | None, brokers: str | None, traffic_only: bool, seed: int) -> None:
     """Watch it score simulated traffic, on a Kafka of its own."""
-    try:
-        seconds = (
-            Duration.parse(f"{duration}s" if duration[-1:].isdigit() else duration)
-            if duration
-            else None
-        )
-    except ValueError as error:
-        raise InputError(f"duration: {error}") from None
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
+    seconds = _parse_duration(duration) if duration else None
+    for stop_signal in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop_signal, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
-        from stream.local.demo import showing
+        from stream.local.demo import session
 
         if traffic_only:
-            showing.feed_only(
-                load_settings(None, **{"brokers": brokers} if brokers else {}), seed, seconds
-            )
+            overrides = {"brokers": brokers} if brokers else {}
+            session.feed_only(load_settings(None, **overrides), seed, seconds)
             return
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fraud-stream-demo-")))
         values = {"data_dir": str(folder / "data"), "http_port": _http_port()}
@@ -61,12 +53,19 @@ def demo(duration: str | None, brokers: str | None, traffic_only: bool, seed: in
             values |= {"name": name, "brokers": brokers}
         else:
             click.echo("Starting Kafka. The first time, this downloads about 45 MB.")
-            values["brokers"] = stack.enter_context(
-                Broker(folder / "kafka", free_port(9092))
-            ).address
-        showing.show(
-            values, folder, seed, seconds or (None if sys.stdout.isatty() else _PLAIN_SECONDS)
-        )
+            broker = stack.enter_context(Broker(folder / "kafka", free_port(9092)))
+            values["brokers"] = broker.address
+        if not seconds:
+            seconds = None if sys.stdout.isatty() else _SECONDS_WITHOUT_TERMINAL
+        session.run(values, folder, seed, seconds)
+
+
+def _parse_duration(text: str) -> float:
+    """A number with no unit is in seconds."""
+    try:
+        return Duration.parse(f"{text}s" if text[-1].isdigit() else text)
+    except ValueError as error:
+        raise InputError(f"duration: {error}") from None
 
 
 def _http_port() -> str:

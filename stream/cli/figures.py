@@ -18,19 +18,19 @@ def print_json(value: Any) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
-def print_table(title: str, rows: list[dict[str, Any]], number: str = "") -> None:
-    """Cells are plain text, never markup. `number` is a format for all fractional figures."""
+def print_table(title: str, rows: list[dict[str, Any]], number_format: str = "") -> None:
+    """Cells are plain text, never markup. `number_format` applies to every number."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for name, first in rows[0].items():
-        side: Any = "left" if isinstance(first, str) else "right"
-        table.add_column(Text(heading(name)), justify=side, overflow="fold")
+    for name, first_value in rows[0].items():
+        justify: Any = "left" if isinstance(first_value, str) else "right"
+        table.add_column(Text(heading(name)), justify=justify, overflow="fold")
     for row in rows:
-        table.add_row(*(Text(_cell(value, number)) for value in row.values()))
+        table.add_row(*(Text(_format_cell(value, number_format)) for value in row.values()))
     console = Console()
     console.print(Text(title, "bold"), table)
 
@@ -39,10 +39,13 @@ def heading(name: str) -> str:
     return _HEADINGS.get(name, name.replace("_", " ").capitalize())
 
 
-def _cell(value: Any, number: str) -> str:
+def _format_cell(value: Any, number_format: str) -> str:
     if isinstance(value, str):
         return printable(value)
     if value is None or math.isnan(value):
         return "–"
-    whole = isinstance(value, int) or abs(value) >= 1_000
-    return format(value, number or (",.0f" if whole else ".4f"))
+    if number_format:
+        return format(value, number_format)
+    if isinstance(value, int) or abs(value) >= 1_000:
+        return f"{value:,.0f}"
+    return f"{value:.4f}"

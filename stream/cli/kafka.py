@@ -31,13 +31,14 @@ def kafka(port: int, directory: Path | None) -> None:
 
     The first start downloads Kafka (about 45 MB) into your cache folder.
     """
-    for ending in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(ending, signal.default_int_handler)
+    for stop_signal in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop_signal, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         if directory is None:
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kafka-")))
         broker = stack.enter_context(Broker(directory, port))
         click.echo(f"Kafka is ready at {broker.address}. Ctrl-C stops it.")
-        while broker.process.poll() is None:  # A signal that another thread takes ends no `wait`.
+        # It polls, because `wait` is not interrupted by a signal that goes to another thread.
+        while broker.process.poll() is None:
             time.sleep(0.2)
         raise ClusterError(f"The local Kafka stopped by itself: {broker.last_error()}.")

@@ -28,21 +28,21 @@ def flag_of(setting: str) -> str:
 
 def with_settings(*groups: str) -> Callable[[Command], Command]:
     """Give a command `--config`, a flag for each setting in `groups`, and a `settings` argument."""
-    chosen = {
-        name: about.extra_json_schema["description"]
-        for name, about in describe_settings()
-        if about.extra and about.extra_json_schema and about.extra["group"] in groups
+    descriptions = {
+        name: metadata.extra_json_schema["description"]
+        for name, metadata in describe_settings()
+        if metadata.extra and metadata.extra_json_schema and metadata.extra["group"] in groups
     }
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(config: Path | None, **arguments: Any) -> None:
-            flags = {name: arguments.pop(name) for name in chosen}
+            flags = {name: arguments.pop(name) for name in descriptions}
             given = {name: value for name, value in flags.items() if value not in (None, ())}
             command(settings=load_settings(config, **given), **arguments)
 
         wrapped: Command = run
-        for name, description in reversed(chosen.items()):
+        for name, description in reversed(descriptions.items()):
             wrapped = _option(name, description)(wrapped)
         return click.option(
             "--config",
@@ -60,5 +60,5 @@ def _option(name: str, description: str) -> Callable[[Command], Command]:
         return click.option(flag_of(name), name, is_flag=True, default=None, help=description)
     if isinstance(default, tuple | dict):
         return click.option(flag_of(name), name, multiple=True, help=f"{description} Repeatable.")
-    shown = description if default is None else f"{description} [default: {default!s}]"
-    return click.option(flag_of(name), name, metavar="VALUE", help=shown)
+    help_text = description if default is None else f"{description} [default: {default!s}]"
+    return click.option(flag_of(name), name, metavar="VALUE", help=help_text)

@@ -12,7 +12,7 @@ from stream.settings import Settings
 if TYPE_CHECKING:
     from stream.events.history import History
 
-_PLAIN_LINES = 4
+_PROGRESS_LINES = 4  # How many are printed in all, where there is no terminal for a bar.
 
 
 @contextmanager
@@ -41,10 +41,14 @@ def progress(total: int, description: str) -> Iterator[Callable[[int], None]]:
 
     done = 0
 
+    def lines_due() -> int:
+        return done * _PROGRESS_LINES // total if total else 0
+
     def advance(rows: int) -> None:
         nonlocal done
-        before, done = done, done + rows
-        if total and done * _PLAIN_LINES // total > before * _PLAIN_LINES // total:
+        lines_before = lines_due()
+        done += rows
+        if lines_due() > lines_before:
             click.echo(f"{description}: {done:,} of {total:,} ({done / total:.0%})", err=True)
 
     yield advance

@@ -13,7 +13,7 @@ from stream.cli.reading import opened, progress
 from stream.errors import InputError
 from stream.settings import Settings
 
-_EXTRA = ("optuna", "mlflow", "tomli_w")
+_REQUIRED_PACKAGES = ("optuna", "mlflow", "tomli_w")
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
@@ -46,43 +46,45 @@ def tune(
 
     The last 15% of the transactions take no part, and then judge the winner against the defaults.
     """
-    if not all(map(find_spec, _EXTRA)):
+    if not all(map(find_spec, _REQUIRED_PACKAGES)):
         raise InputError("tune needs Optuna and MLflow; in the checkout, run pip install '.[tune]'")
     if len({file.resolve(), out.resolve(), store.resolve()}) < 3:
         raise InputError("FILE, --out and --mlflow must be three different files")
     if not (out.parent.is_dir() and os.access(out.parent, os.W_OK)):
         raise InputError(f"--out: cannot write in {out.parent}")
-    from stream.offline.tracking import log_run, tracked
-    from stream.offline.tuning import Search, as_toml
+    from stream.offline.tracking import log_run, parent_run
+    from stream.offline.tuning import SettingsSearch, as_toml
 
     with (
         opened(file, settings) as history,
         TemporaryDirectory(prefix="fraud-stream-") as folder,
-        tracked(store, file.name),
+        parent_run(store, file.name),
     ):
-        search, done = Search(history, Path(folder), progress), []
+        search = SettingsSearch(history, Path(folder), progress)
+        results = []
         for trial in search.trials(trials, sampler, seed):
-            done.append(trial)
+            results.append(trial)
             log_run(f"trial {trial.number + 1}", trial.values, trial.figures)
             loss = trial.figures["log_loss"]
             click.echo(f"Trial {trial.number + 1} of {trials}: log loss {loss:.5f}", err=True)
-        first, winner = done[0], min(done, key=lambda trial: trial.figures["log_loss"])
+        baseline = results[0]
+        winner = min(results, key=lambda trial: trial.figures["log_loss"])
         holdout = search.holdout(winner)
-        log_run("last period, defaults", first.values, holdout.defaults)
+        log_run("last period, defaults", baseline.values, holdout.defaults)
         log_run("last period, winner", winner.values, holdout.winner)
     toml = as_toml(search.settings_of(winner.values), winner.values)
     out.write_text(f"# {holdout.verdict}\n{toml}", "utf-8")
 
     if as_json:
-        print_json({"trials": done, "winner": winner, "holdout": holdout})
+        print_json({"trials": results, "winner": winner, "holdout": holdout})
         return
     values = [
-        {"setting": name, "defaults": f"{first.values[name]}", "winner": f"{value}"}
+        {"setting": name, "defaults": f"{baseline.values[name]}", "winner": f"{value}"}
         for name, value in winner.values.items()
     ]
     print_table("Settings", values)
     for title, defaults, best in (
-        ("Validation, which chose the winner and so flatters it", first.figures, winner.figures),
+        ("Validation, which chose the winner and so flatters it", baseline.figures, winner.figures),
         ("The last period, which no trial saw", holdout.defaults, holdout.winner),
     ):
         print_table(title, [{"settings": "defaults"} | defaults, {"settings": "winner"} | best])

@@ -17,14 +17,14 @@ from stream.offline.summary import caveats
 from stream.settings import make_settings
 
 
-class Result(NamedTuple):
+class BacktestResult(NamedTuple):
     scores: pl.DataFrame  # What `--scores` writes, in order of time.
     metrics: dict[str, Any]  # What `--json` prints.
 
 
 def backtest(
     frame: Any, *, incumbent: str | None = None, report: str | Path | None = None, **settings: Any
-) -> Result:
+) -> BacktestResult:
     """Score a history as if it were live, and measure the result.
 
     `frame` is a Polars or pandas data frame, or the path of a history file. `incumbent` names a
@@ -40,7 +40,8 @@ def backtest(
     >>> metrics["money"]["gain"] > 0
     True
     """
-    source, chosen = _source(frame), make_settings(**settings)
+    source = _as_source(frame)
+    chosen = make_settings(**settings)
     if report:
         check_output(Path(report), REPORT_SUFFIXES, source if isinstance(source, Path) else None)
     with read_history(source, chosen, incumbent) as history, run_backtest(history, chosen) as run:
@@ -48,23 +49,26 @@ def backtest(
         if report:
             write_page(render_report(result, run), Path(report))
         scores = run.scored.select(SCORE_COLUMNS).collect()
-        return Result(scores, result.figures() | {"caveats": caveats(result)})
+        return BacktestResult(scores, result.figures() | {"caveats": caveats(result)})
 
 
-def _source(frame: Any) -> Path | pl.DataFrame:
+def _as_source(frame: Any) -> Path | pl.DataFrame:
     if isinstance(frame, str | os.PathLike):
         return Path(frame)
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame.lazy().collect()
     if not hasattr(frame, "iterrows"):
         raise InputError(f"expected a Polars or pandas frame or a path, got {type(frame).__name__}")
-    if indexes := [name for name in frame.index.names if name and name not in frame.columns]:
+    indexes = [name for name in frame.index.names if name and name not in frame.columns]
+    if indexes:
         frame = frame.reset_index(indexes)
-    return pl.DataFrame([_series(str(name), column) for name, column in frame.items()])
+    return pl.DataFrame([_series_from_pandas(str(name), column) for name, column in frame.items()])
 
 
-def _series(name: str, column: Any) -> pl.Series:
-    """From pandas. Polars' own conversion needs PyArrow, which pandas does not install."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+def _series_from_pandas(name: str, column: Any) -> pl.Series:
+    """Polars' own conversion needs PyArrow, which pandas does not install."""
+    is_numpy_number = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
+    if is_numpy_number:
         return pl.Series(name, column.to_numpy(), nan_to_null=True)
-    return pl.Series(name, column.astype(object).where(column.notna(), None).tolist(), strict=False)
+    values = column.astype(object).where(column.notna(), None).tolist()
+    return pl.Series(name, values, strict=False)

@@ -1,4 +1,4 @@
-"""A backtest judged: which rows count, and every headline figure."""
+"""The evaluation of a backtest: which rows count, and every headline figure."""
 
 import math
 from dataclasses import asdict
@@ -10,53 +10,73 @@ import polars as pl
 
 from stream.events.history import History
 from stream.offline.backtest import Backtest
-from stream.offline.incumbent import Contest
+from stream.offline.incumbent import IncumbentComparison
 from stream.offline.metrics import average_precision, log_loss, roc_auc
-from stream.offline.outcomes import KNOWN, Outcomes, currencies
+from stream.offline.outcomes import HAS_OUTCOME, Outcomes, count_currencies
 from stream.scoring.model import PRIOR
 from stream.settings import DAY
 
-YEAR = 365.25  # Days
+DAYS_PER_YEAR = 365.25
+
+_CONFUSION_FIGURES = (
+    "alerts", "precision", "recall", "f1", "accuracy", "specificity", "false_positive_rate",
+    "false_negative_rate", "approval_rate", "fraud_rate", "approved_fraud_rate",
+)  # fmt: skip
 
 
 class Evaluation:
     """Judges the rows of known outcome from the first trained model on, or all if there is none.
 
-    A deployment pays for the warm-up once, or never if it is bootstrapped.
+    The warm-up before that model is left out, because a deployment goes through it only once, or
+    never if it is bootstrapped.
     """
 
     def __init__(self, history: History, backtest: Backtest) -> None:
-        self.history, self.settings = history, history.settings
+        self.history = history
+        self.settings = history.settings
         self.verdicts = [refit.verdict for refit in backtest.replay.refits]
-        trained = pl.col("timestamp").filter(pl.col("model") != PRIOR.name).min()
-        scored, since = backtest.scored.select(pl.len(), trained).collect(engine="streaming").row(0)
+        trained_times = pl.col("timestamp").filter(pl.col("model") != PRIOR.name)
+        overall = backtest.scored.select(pl.len(), trained_times.min())
+        scored, first_trained_time = overall.collect(engine="streaming").row(0)
         self.scored: int = scored
-        self.trained = since is not None
-        self.start: datetime = since or history.start
+        self.trained = first_trained_time is not None
+        self.start: datetime = first_trained_time or history.start
         self.days = (history.end - self.start).total_seconds() / DAY
 
         period = backtest.scored.filter(pl.col("timestamp") >= self.start)
-        self.currency, *self.uncounted = currencies(period, self.settings)
-        self.known = Outcomes.of(backtest.scored, self.currency.unit)
-        self.judged = rows = self.known.between(self.start.timestamp())
+        currencies = count_currencies(period, self.settings)
+        self.currency = currencies[0]
+        self.other_currencies = currencies[1:]
+        self.known = Outcomes.of(backtest.scored, self.currency.unit)  # Includes the warm-up.
+        self.judged = self.known.between(self.start.timestamp())
         totals = period.select(pl.len(), pl.sum("alert")).collect(engine="streaming")
-        in_period, self.alerts = totals.row(0)
-        self.warm_up, self.unknown = scored - in_period, in_period - rows.fraud.size
+        period_rows, self.alerts = totals.row(0)
+        self.warm_up_rows = scored - period_rows
+        self.unknown_rows = period_rows - self.judged.fraud.size
 
-        self.confusion, self.profit = rows.confusion(), rows.profit(self.settings)
-        self.roc_auc = roc_auc(rows.fraud, rows.probability)
-        self.average_precision = average_precision(rows.fraud, rows.probability)
-        self.log_loss = log_loss(rows.fraud, rows.probability)
-        self.sweep = rows.sweep(self.settings)
-        best = np.flatnonzero(self.sweep.net_profit == self.sweep.net_profit.max())
-        best = best[np.argmin(abs(self.sweep.thresholds[best] - self.settings.threshold))]
-        self.best_threshold = float(self.sweep.thresholds[best])
-        self.best_net_profit = float(self.sweep.net_profit[best])
+        self.confusion = self.judged.confusion()
+        self.profit = self.judged.profit(self.settings)
+        self.roc_auc = roc_auc(self.judged.fraud, self.judged.probability)
+        self.average_precision = average_precision(self.judged.fraud, self.judged.probability)
+        self.log_loss = log_loss(self.judged.fraud, self.judged.probability)
+        self.sweep = self.judged.sweep_thresholds(self.settings)
+        self.best_net_profit = float(self.sweep.net_profit.max())
+        self.best_threshold = self._find_best_threshold()
+        self.incumbent = self._compare_with_incumbent(period)
 
-        self.contest = None
-        if (column := history.used.get("incumbent")) and self.measured:
-            score = period.filter(KNOWN).select("incumbent").collect(engine="streaming").to_series()
-            self.contest = Contest.of(column, score.to_numpy(), rows, self.settings)
+    def _find_best_threshold(self) -> float:
+        """Of the thresholds that earn the most, the nearest to the one in use."""
+        best = self.sweep.thresholds[self.sweep.net_profit == self.best_net_profit]
+        return float(best[np.argmin(abs(best - self.settings.threshold))])
+
+    def _compare_with_incumbent(self, period: pl.LazyFrame) -> IncumbentComparison | None:
+        column = self.history.used.get("incumbent")
+        if not column or not self.measured:
+            return None
+        scores = period.filter(HAS_OUTCOME).select("incumbent").collect(engine="streaming")
+        return IncumbentComparison.of(
+            column, scores.to_series().to_numpy(), self.judged, self.settings
+        )
 
     @property
     def measured(self) -> bool:
@@ -67,8 +87,8 @@ class Evaluation:
         return sum(verdict.promoted for verdict in self.verdicts)
 
     def yearly(self, amount: float) -> float:
-        """Less than a day says nothing of a year."""
-        return amount * YEAR / self.days if self.days >= 1 else math.nan
+        """The amount scaled to a year, or NaN if less than a day was judged."""
+        return amount * DAYS_PER_YEAR / self.days if self.days >= 1 else math.nan
 
     def figures(self) -> dict[str, Any]:
         """Plain values, ready for JSON. What is undefined is None."""
@@ -86,33 +106,29 @@ class Evaluation:
                 "trained": self.trained,
                 "transactions": self.confusion.transactions,
                 "frauds": self.confusion.frauds,
-                "warm_up_left_out": self.warm_up,
-                "unknown_left_out": self.unknown,
+                "warm_up_left_out": self.warm_up_rows,
+                "unknown_left_out": self.unknown_rows,
             },
             "quality": self._quality() if self.measured else None,
             "money": self._money() if self.measured else None,
-            "incumbent": asdict(self.contest) if self.contest else None,
+            "incumbent": asdict(self.incumbent) if self.incumbent else None,
         }
         return _without_nan(figures)
 
     def _quality(self) -> dict[str, float]:
-        rates = (
-            "alerts precision recall f1 accuracy specificity false_positive_rate "
-            "false_negative_rate approval_rate fraud_rate approved_fraud_rate"
-        )
         return {
             "roc_auc": self.roc_auc,
             "average_precision": self.average_precision,
             "log_loss": self.log_loss,
             **asdict(self.confusion),
-            **{name: getattr(self.confusion, name) for name in rates.split()},
+            **{name: getattr(self.confusion, name) for name in _CONFUSION_FIGURES},
         }
 
     def _money(self) -> dict[str, Any]:
         profit = self.profit
         return {
             "currency": self.currency.code,
-            "other_currencies_left_out": sum(currency.rows for currency in self.uncounted),
+            "other_currencies_left_out": sum(currency.rows for currency in self.other_currencies),
             **asdict(profit),
             "net_profit": profit.net_profit,
             "net_profit_without_alerts": profit.net_profit_without_alerts,

@@ -9,7 +9,8 @@ import polars as pl
 
 from stream.errors import InputError
 
-SCORE_SUFFIXES, REPORT_SUFFIXES = (".parquet", ".csv"), (".html", ".htm")
+SCORE_SUFFIXES = (".parquet", ".csv")
+REPORT_SUFFIXES = (".html", ".htm")
 SCORE_COLUMNS = (
     "transaction_id", "client_id", "timestamp", "fraud_probability", "intensity_probability",
     "alert", "model", "amount", "fraud",
@@ -17,8 +18,8 @@ SCORE_COLUMNS = (
 
 
 def check_output(path: Path, suffixes: tuple[str, ...], source: Path | None) -> None:
-    """Refuse now what would fail, or do harm, after the long work."""
-    with _writing(path):
+    """Before the backtest runs, refuse a path that cannot be written or that is its input."""
+    with _explaining_write_errors(path):
         if source and source.exists() and path.exists() and path.samefile(source):
             raise InputError(f"{path}: this is the input file; choose another name")
         if path.suffix.lower() not in suffixes:
@@ -31,28 +32,28 @@ def check_output(path: Path, suffixes: tuple[str, ...], source: Path | None) -> 
 
 def write_scores(scored: pl.LazyFrame, path: Path) -> None:
     scores = scored.select(SCORE_COLUMNS)
-    with _writing(path), path.open("wb") as file:
+    with _explaining_write_errors(path), path.open("wb") as file:
         if path.suffix.lower() == ".parquet":
             scores.sink_parquet(file)
         else:
-            scores.with_columns(_inert(pl.col("transaction_id", "client_id"))).sink_csv(
+            scores.with_columns(_escape_formulas(pl.col("transaction_id", "client_id"))).sink_csv(
                 file, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ", quote_style="non_numeric"
             )
 
 
 def write_page(html: str, path: Path) -> None:
-    with _writing(path):
+    with _explaining_write_errors(path):
         path.write_text(html, "utf-8")
 
 
-def _inert(text: pl.Expr) -> pl.Expr:
-    """An apostrophe stops a spreadsheet from running text as a formula. -7 needs none."""
+def _escape_formulas(text: pl.Expr) -> pl.Expr:
+    """Add an apostrophe where a spreadsheet would run the text as a formula. -7 is left alone."""
     formula = text.str.contains(r"^\s*[=+\-@]") & ~text.str.contains(r"^-[0-9]+$")
     return pl.when(formula).then(text.str.replace("^", "'")).otherwise(text)
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def _explaining_write_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

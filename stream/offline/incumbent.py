@@ -1,77 +1,110 @@
-"""Our alerts against an existing score's, when both may raise the same number."""
+"""Our alerts compared with those of an existing score, when both raise the same number."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from stream.offline.metrics import average_precision, roc_auc, stakes
+from stream.offline.metrics import average_precision, profit_if_approved, roc_auc, stakes
 from stream.offline.outcomes import Outcomes
 from stream.settings import Settings
 
 
 @dataclass(frozen=True)
-class Side:
-    """Counts are expected values, so they are fractions where scores tie at the cut."""
+class AlertPerformance:
+    """What one score's alerts achieve. Counts are expected values, so ties make them fractions."""
 
     frauds_caught: float
-    frauds_caught_alone: float
+    frauds_caught_alone: float  # Those that the other score missed.
     value_prevented: float
     value_prevented_alone: float
     net_profit: float
-    best_net_profit: float  # At whichever volume suits this side, in hindsight.
+    best_net_profit: float  # With the number of alerts that is best for this score, in hindsight.
     roc_auc: float
     average_precision: float
 
 
 @dataclass(frozen=True)
-class Contest:
+class IncumbentComparison:
     column: str
     transactions: int
-    blank: int  # Left out of both sides.
+    blank: int  # Rows with no incumbent score, which count for neither.
     distinct_scores: int
     alerts: int
-    ours: Side
-    theirs: Side
+    ours: AlertPerformance
+    theirs: AlertPerformance
 
     @classmethod
-    def of(cls, column: str, score: np.ndarray, rows: Outcomes, settings: Settings) -> "Contest":
-        """The volume is that of our alerts, unless `score` is a flag, which has one of its own."""
-        given = ~np.isnan(score)
-        score, fraud, probability = score[given], rows.fraud[given], rows.probability[given]
-        stake = stakes(fraud, rows.value[given], settings.margin, settings.loss)
-        earnings = np.where(fraud, -stake, stake)
-        distinct, ours = np.unique(score), rows.alert[given].astype(float)
-        if distinct.size == 2:
-            ours = chances_of_alert(probability, int(np.sum(score == distinct[1])))
-        alerts = round(ours.sum())
-        theirs = chances_of_alert(score, alerts)
-
-        def side(alert: np.ndarray, rival: np.ndarray, ranking: np.ndarray) -> Side:
-            caught, alone = alert[fraud], alert[fraud] * (1 - rival[fraud])
-            by_score = np.bincount(np.unique_inverse(ranking).inverse_indices, earnings)
-            return Side(
-                frauds_caught=float(caught.sum()),
-                frauds_caught_alone=float(alone.sum()),
-                value_prevented=float(caught @ stake[fraud]),
-                value_prevented_alone=float(alone @ stake[fraud]),
-                net_profit=float(earnings @ (1 - alert)),
-                best_net_profit=float(by_score.cumsum().max(initial=0)),
-                roc_auc=roc_auc(fraud, ranking),
-                average_precision=average_precision(fraud, ranking),
-            )
-
-        sides = side(ours, theirs, probability), side(theirs, ours, score)
-        return cls(column, score.size, given.size - score.size, distinct.size, alerts, *sides)
+    def of(
+        cls, column: str, score: np.ndarray, rows: Outcomes, settings: Settings
+    ) -> "IncumbentComparison":
+        """Both raise as many alerts as we did, or, if `score` is a flag, as many as it flags."""
+        has_score = ~np.isnan(score)
+        score = score[has_score]
+        rows = rows[has_score]
+        distinct = np.unique(score)
+        is_flag = distinct.size == 2
+        if is_flag:
+            flagged = int(np.count_nonzero(score == distinct.max()))
+            our_alerts = chances_of_alert(rows.probability, flagged)
+        else:
+            our_alerts = rows.alert.astype(float)
+        alerts = round(our_alerts.sum())
+        their_alerts = chances_of_alert(score, alerts)
+        return cls(
+            column=column,
+            transactions=score.size,
+            blank=has_score.size - score.size,
+            distinct_scores=distinct.size,
+            alerts=alerts,
+            ours=_performance(rows, rows.probability, our_alerts, their_alerts, settings),
+            theirs=_performance(rows, score, their_alerts, our_alerts, settings),
+        )
 
     @property
-    def lead(self) -> float:
+    def is_meaningful(self) -> bool:
+        """An incumbent score that never varies ranks nothing."""
+        return self.distinct_scores > 1
+
+    @property
+    def profit_difference(self) -> float:
         return self.ours.net_profit - self.theirs.net_profit
 
 
 def chances_of_alert(score: np.ndarray, alerts: int) -> np.ndarray:
-    """The highest scores alert. Those that tie at the cut share the remaining alerts equally."""
+    """The highest scores alert. Those that tie at the cutoff share the remaining alerts equally."""
+    chances = np.zeros(score.size)
     if not alerts:
-        return np.zeros(score.size)
-    cut = np.partition(score, -alerts)[-alerts]
-    above, tied = score > cut, score == cut
-    return above + tied * ((alerts - above.sum()) / tied.sum())
+        return chances
+    cutoff = np.partition(score, -alerts)[-alerts]
+    above = score > cutoff
+    tied = score == cutoff
+    chances[above] = 1
+    chances[tied] = (alerts - above.sum()) / tied.sum()
+    return chances
+
+
+def _performance(
+    rows: Outcomes,
+    score: np.ndarray,
+    alerts: np.ndarray,
+    other_alerts: np.ndarray,
+    settings: Settings,
+) -> AlertPerformance:
+    """`alerts` and `other_alerts` are each row's chance of an alert under the two scores."""
+    fraud = rows.fraud
+    fraud_losses = stakes(fraud, rows.value, settings.margin, settings.loss)[fraud]
+    profits = profit_if_approved(fraud, rows.value, settings.margin, settings.loss)
+    caught = alerts[fraud]
+    caught_alone = caught * (1 - other_alerts[fraud])
+    score_rank = np.unique_inverse(score).inverse_indices
+    profit_by_cutoff = np.bincount(score_rank, profits).cumsum()
+    return AlertPerformance(
+        frauds_caught=float(caught.sum()),
+        frauds_caught_alone=float(caught_alone.sum()),
+        value_prevented=float(caught @ fraud_losses),
+        value_prevented_alone=float(caught_alone @ fraud_losses),
+        net_profit=float(profits @ (1 - alerts)),
+        best_net_profit=float(profit_by_cutoff.max(initial=0)),
+        roc_auc=roc_auc(fraud, score),
+        average_precision=average_precision(fraud, score),
+    )

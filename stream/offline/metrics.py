@@ -9,8 +9,9 @@ import numpy as np
 def roc_auc(fraud: np.ndarray, score: np.ndarray) -> float:
     """The chance that a fraud outscores a genuine transaction. A tie counts as a half."""
     frauds, genuine = _sorted_by_class(fraud, score)
-    beaten = sum(int(np.searchsorted(genuine, frauds, side).sum()) for side in ("left", "right"))
-    return ratio(beaten / 2, frauds.size * genuine.size)
+    wins = int(np.searchsorted(genuine, frauds, "left").sum())
+    wins_and_ties = int(np.searchsorted(genuine, frauds, "right").sum())
+    return ratio((wins + wins_and_ties) / 2, frauds.size * genuine.size)
 
 
 def average_precision(fraud: np.ndarray, score: np.ndarray) -> float:
@@ -23,8 +24,9 @@ def average_precision(fraud: np.ndarray, score: np.ndarray) -> float:
 
 def log_loss(fraud: np.ndarray, probability: np.ndarray) -> float:
     """In nats. No outcome counts as less likely than the machine epsilon."""
-    probability, least = np.asarray(probability, float), np.finfo(float).eps
-    likelihood = np.where(fraud, probability, 1 - probability).clip(least, 1 - least)
+    probability = np.asarray(probability, float)
+    epsilon = np.finfo(float).eps
+    likelihood = np.where(fraud, probability, 1 - probability).clip(epsilon, 1 - epsilon)
     return ratio(-np.log(likelihood).sum(), likelihood.size)
 
 
@@ -39,7 +41,14 @@ class Confusion:
 
     @classmethod
     def of(cls, fraud: np.ndarray, alert: np.ndarray) -> "Confusion":
-        return cls(*(int(np.count_nonzero(cell)) for cell in _cells(fraud, alert)))
+        fraud = np.asarray(fraud, bool)
+        alert = np.asarray(alert, bool)
+        return cls(
+            true_positives=int(np.count_nonzero(fraud & alert)),
+            false_positives=int(np.count_nonzero(~fraud & alert)),
+            false_negatives=int(np.count_nonzero(fraud & ~alert)),
+            true_negatives=int(np.count_nonzero(~fraud & ~alert)),
+        )
 
     @property
     def frauds(self) -> int:
@@ -100,7 +109,7 @@ class Confusion:
 
 @dataclass(frozen=True)
 class Profit:
-    """The same four cells in money, after Peter, "Identifying Fraudulent Digital Transactions"."""
+    """The confusion matrix in money, after Peter, "Identifying Fraudulent Digital Transactions"."""
 
     value_prevented: float  # The loss on stopped frauds.
     revenue_forgone: float  # The margin on stopped genuine sales.
@@ -111,8 +120,15 @@ class Profit:
     def of(
         cls, fraud: np.ndarray, alert: np.ndarray, value: np.ndarray, margin: float, loss: float
     ) -> "Profit":
+        fraud = np.asarray(fraud, bool)
+        alert = np.asarray(alert, bool)
         stake = stakes(fraud, value, margin, loss)
-        return cls(*(float(stake[cell].sum()) for cell in _cells(fraud, alert)))
+        return cls(
+            value_prevented=float(stake[fraud & alert].sum()),
+            revenue_forgone=float(stake[~fraud & alert].sum()),
+            value_lost=float(stake[fraud & ~alert].sum()),
+            revenue=float(stake[~fraud & ~alert].sum()),
+        )
 
     @property
     def net_profit(self) -> float:
@@ -120,7 +136,7 @@ class Profit:
 
     @property
     def gain(self) -> float:
-        """Over approving everything."""
+        """How much more is earned than by approving everything."""
         return self.value_prevented - self.revenue_forgone
 
     @property
@@ -129,19 +145,23 @@ class Profit:
 
 
 def stakes(fraud: np.ndarray, value: np.ndarray, margin: float, loss: float) -> np.ndarray:
-    """What each approved transaction loses, if a fraud, or earns. A refund does neither."""
+    """The loss on each fraud and the margin on each genuine sale. A refund has neither."""
     return np.maximum(value, 0) * np.where(fraud, loss, margin)
+
+
+def profit_if_approved(
+    fraud: np.ndarray, value: np.ndarray, margin: float, loss: float
+) -> np.ndarray:
+    stake = stakes(fraud, value, margin, loss)
+    return np.where(fraud, -stake, stake)
 
 
 def ratio(part: float, whole: float) -> float:
     return float(part / whole) if whole else math.nan
 
 
-def _cells(fraud: np.ndarray, alert: np.ndarray) -> tuple[np.ndarray, ...]:
-    fraud, alert = np.asarray(fraud, bool), np.asarray(alert, bool)
-    return fraud & alert, ~fraud & alert, fraud & ~alert, ~fraud & ~alert
-
-
 def _sorted_by_class(fraud: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    fraud, score = np.asarray(fraud, bool), np.asarray(score)
+    """The sorted scores of the frauds, and those of the genuine transactions."""
+    fraud = np.asarray(fraud, bool)
+    score = np.asarray(score)
     return np.sort(score[fraud]), np.sort(score[~fraud])

@@ -7,22 +7,22 @@ import numpy as np
 import polars as pl
 
 from stream.events.money import unit_of
-from stream.offline.metrics import Confusion, Profit, stakes
+from stream.offline.metrics import Confusion, Profit, profit_if_approved
 from stream.settings import Settings
 
-KNOWN = pl.col("fraud").is_not_null()
+HAS_OUTCOME = pl.col("fraud").is_not_null()
 
 # Three significant digits, so that the best of them can be typed as a setting.
 _THRESHOLDS = np.array([n / 10**power for power in range(3, 10) for n in range(100, 1_000)])
 
 
-class Currency(NamedTuple):
-    unit: float
+class CurrencyCount(NamedTuple):
+    unit: float  # As in `Money`: values are comparable where their units are equal.
     code: str | None
     rows: int
 
 
-class Sweep(NamedTuple):
+class ThresholdSweep(NamedTuple):
     """What alerting above each threshold would give."""
 
     thresholds: np.ndarray
@@ -33,7 +33,7 @@ class Sweep(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcomes:
-    """In order of time. `value` is 0 outside the one currency that is counted."""
+    """The rows are in order of time. `value` is 0 outside the currency that money is counted in."""
 
     time: np.ndarray
     fraud: np.ndarray
@@ -43,18 +43,22 @@ class Outcomes:
 
     @classmethod
     def of(cls, scored: pl.LazyFrame, unit: float) -> "Outcomes":
-        columns = scored.filter(KNOWN).select(
-            pl.col("timestamp").dt.epoch("us") / 1e6,
-            "fraud",
-            "fraud_probability",
-            "alert",
-            pl.when(pl.col("unit") == unit).then("value").otherwise(0.0),
+        known = scored.filter(HAS_OUTCOME).select(
+            time=pl.col("timestamp").dt.epoch("us") / 1e6,
+            fraud="fraud",
+            probability="fraud_probability",
+            alert="alert",
+            value=pl.when(pl.col("unit") == unit).then("value").otherwise(0.0),
         )
-        return cls(*(column.to_numpy() for column in columns.collect(engine="streaming")))
+        columns = known.collect(engine="streaming")
+        return cls(**{column.name: column.to_numpy() for column in columns})
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Outcomes":
+        return Outcomes(**{name: column[rows] for name, column in vars(self).items()})
 
     def between(self, start: float, end: float = np.inf) -> "Outcomes":
-        rows = slice(*np.searchsorted(self.time, [start, end]))
-        return Outcomes(*(column[rows] for column in vars(self).values()))
+        first, last = np.searchsorted(self.time, [start, end])
+        return self[first:last]
 
     def confusion(self) -> Confusion:
         return Confusion.of(self.fraud, self.alert)
@@ -62,26 +66,33 @@ class Outcomes:
     def profit(self, settings: Settings) -> Profit:
         return Profit.of(self.fraud, self.alert, self.value, settings.margin, settings.loss)
 
-    def sweep(self, settings: Settings) -> Sweep:
+    def sweep_thresholds(self, settings: Settings) -> ThresholdSweep:
         thresholds = np.union1d(_THRESHOLDS, [0, settings.threshold, 1])
+        # For each row, the index of the lowest threshold at which it is approved.
         lowest_approving = np.searchsorted(thresholds, self.probability)
 
         def approved(weights: np.ndarray) -> np.ndarray:
+            """The sum of `weights` over the rows that each threshold approves."""
             return np.bincount(lowest_approving, weights, thresholds.size).cumsum()
 
-        frauds, genuine = approved(self.fraud), approved(~self.fraud)
-        earnings = stakes(self.fraud, self.value, settings.margin, settings.loss)
-        earnings[self.fraud] *= -1
-        return Sweep(thresholds, frauds[-1] - frauds, genuine[-1] - genuine, approved(earnings))
+        frauds_approved = approved(self.fraud)
+        genuine_approved = approved(~self.fraud)
+        profits = profit_if_approved(self.fraud, self.value, settings.margin, settings.loss)
+        return ThresholdSweep(  # The last threshold is 1, which approves every row.
+            thresholds=thresholds,
+            caught=frauds_approved[-1] - frauds_approved,
+            false_alerts=genuine_approved[-1] - genuine_approved,
+            net_profit=approved(profits),
+        )
 
 
-def currencies(scored: pl.LazyFrame, settings: Settings) -> list[Currency]:
-    """First the one to count money in: the configured one if it occurs, or else the commonest."""
+def count_currencies(scored: pl.LazyFrame, settings: Settings) -> list[CurrencyCount]:
+    """Money is counted in the first: the configured one if it occurs, or else the commonest."""
     base = settings.currency.upper() if settings.currency else None
     base_unit = unit_of(base) if base else None
     units = scored.group_by("unit").agg(pl.first("currency"), pl.len()).collect(engine="streaming")
-    found = [
-        Currency(unit, base if unit == base_unit else code, rows)
+    counts = [
+        CurrencyCount(unit, base if unit == base_unit else code, rows)
         for unit, code, rows in units.iter_rows()
     ]
-    return sorted(found, key=lambda c: (c.unit != base_unit, -c.rows, c.unit))
+    return sorted(counts, key=lambda count: (count.unit != base_unit, -count.rows, count.unit))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from stream.display import printable
 from stream.learning.refit import MIN_FRAUDS
 from stream.offline.evaluation import Evaluation
-from stream.offline.incumbent import Contest
+from stream.offline.incumbent import IncumbentComparison
 
 FEW_FRAUDS = 30  # With fewer, recall is uncertain by 20 points or more.
 _CURRENCIES_SHOWN = 5
@@ -17,7 +17,8 @@ def number(value: float, layout: str = ",.0f") -> str:
 
 
 def percent(share: float) -> str:
-    return number(share, ".2%" if min(share, 1 - share) < 0.05 else ".1%")
+    is_near_an_end = min(share, 1 - share) < 0.05
+    return number(share, ".2%" if is_near_an_end else ".1%")
 
 
 def money(value: float, currency: str | None = None) -> str:
@@ -25,24 +26,31 @@ def money(value: float, currency: str | None = None) -> str:
     return f"{digits} {currency}" if currency and math.isfinite(value) else digits
 
 
-def answer(result: Evaluation) -> tuple[str, str]:
-    """Is it worth it? A word or two, and the grounds."""
-    counts, gain, code = result.confusion, result.profit.gain, result.currency.code
+def is_it_worth_it(result: Evaluation) -> tuple[str, str]:
+    """The answer in a word or two, and a sentence that explains it."""
+    counts = result.confusion
     if not result.measured:
         return "Cannot tell", "No outcome is known, so transactions are scored but not judged."
     if not counts.frauds or not counts.genuine:
         missing = "genuine transaction" if counts.frauds else "fraud"
         return "Cannot tell", f"There is no {missing} among the judged rows."
 
-    def earning(lead: float) -> str:
-        return f"{money(abs(lead), code)} {'less' if lead < 0 else 'more'}"
+    def more_or_less(difference: float) -> str:
+        amount = money(abs(difference), result.currency.code)
+        return f"{amount} less" if difference < 0 else f"{amount} more"
 
-    grounds = f"The alerts earn {earning(gain)} than approving everything"
-    if (contest := result.contest) and contest.distinct_scores > 1:
-        grounds += f", and {earning(contest.lead)} than {contest.column} at equal alert volume"
-        gain = min(gain, contest.lead)
-    word = "Too few frauds to tell" if counts.frauds < FEW_FRAUDS else "Yes" if gain > 0 else "No"
-    return word, grounds + "."
+    gain = result.profit.gain
+    explanation = f"The alerts earn {more_or_less(gain)} than approving everything"
+    if result.incumbent and result.incumbent.is_meaningful:
+        difference = result.incumbent.profit_difference
+        explanation += (
+            f", and {more_or_less(difference)} than {result.incumbent.column} at equal alert volume"
+        )
+        gain = min(gain, difference)
+    explanation += "."
+    if counts.frauds < FEW_FRAUDS:
+        return "Too few frauds to tell", explanation
+    return ("Yes" if gain > 0 else "No"), explanation
 
 
 def scope(result: Evaluation) -> str:
@@ -54,7 +62,7 @@ def scope(result: Evaluation) -> str:
         return f"{judged}, which is the whole file."
     return (
         f"{judged}, from when the first trained model decides. "
-        f"The {result.warm_up:,} before that are the warm-up."
+        f"The {result.warm_up_rows:,} before that are the warm-up."
     )
 
 
@@ -64,25 +72,28 @@ def caveats(result: Evaluation) -> list[str]:
 
 
 def summary(result: Evaluation) -> list[str]:
-    word, grounds = answer(result)
-    lines = [f"Is it worth it? {word}. {grounds}"]
+    answer, explanation = is_it_worth_it(result)
+    lines = [f"Is it worth it? {answer}. {explanation}"]
     if result.measured:
-        lines += [scope(result), "", *(f"  {name:<16}{text}" for name, text in _rows(result)), ""]
+        table = [f"  {name:<16}{text}" for name, text in _headline_figures(result)]
+        lines += [scope(result), "", *table, ""]
     else:
         lines.append(f"Scored: {result.scored:,} transactions, with {result.alerts:,} alerts.")
     return [*map(printable, lines), *caveats(result)]
 
 
-def _rows(result: Evaluation) -> Iterator[tuple[str, str]]:
-    counts, profit, code = result.confusion, result.profit, result.currency.code
+def _headline_figures(result: Evaluation) -> Iterator[tuple[str, str]]:
+    counts = result.confusion
+    profit = result.profit
+    currency = result.currency.code
     yield (
         "Net profit",
-        f"{money(profit.net_profit, code)}, against {money(profit.net_profit_without_alerts)} "
+        f"{money(profit.net_profit, currency)}, against {money(profit.net_profit_without_alerts)} "
         f"with no alerts; a year: {money(result.yearly(profit.net_profit))}",
     )
     yield (
         "Fraud",
-        f"{money(profit.value_prevented, code)} prevented, {money(profit.value_lost)} lost",
+        f"{money(profit.value_prevented, currency)} prevented, {money(profit.value_lost)} lost",
     )
     yield (
         "Alerts",
@@ -92,7 +103,7 @@ def _rows(result: Evaluation) -> Iterator[tuple[str, str]]:
     yield (
         "Threshold",
         f"{result.settings.threshold:.3g}; the best in hindsight, {result.best_threshold:.3g}, "
-        f"nets {money(result.best_net_profit, code)}",
+        f"nets {money(result.best_net_profit, currency)}",
     )
     yield (
         "Scores",
@@ -100,34 +111,41 @@ def _rows(result: Evaluation) -> Iterator[tuple[str, str]]:
         f"ROC AUC {number(result.roc_auc, '.3f')}, log loss {result.log_loss:.4f}",
     )
     yield "Refits", f"{len(result.verdicts):,}, of which {result.promoted:,} promoted"
-    if (contest := result.contest) and contest.distinct_scores > 1:
-        for name, side in (("Only ours", contest.ours), ("Only incumbent", contest.theirs)):
+    incumbent = result.incumbent
+    if incumbent and incumbent.is_meaningful:
+        for name, performance in (
+            ("Only ours", incumbent.ours),
+            ("Only incumbent", incumbent.theirs),
+        ):
             yield (
                 name,
-                f"{number(side.frauds_caught_alone)} frauds worth "
-                f"{money(side.value_prevented_alone, code)}, at {contest.alerts:,} alerts each",
+                f"{number(performance.frauds_caught_alone)} frauds worth "
+                f"{money(performance.value_prevented_alone, currency)}, "
+                f"at {incumbent.alerts:,} alerts each",
             )
 
 
 def _caveats(result: Evaluation) -> Iterator[str]:
     if not result.trained:
         yield f"No model was trained, so every score is the prior's. {_why_untrained(result)}"
-    if repeated := result.history.rows - result.scored:
+    repeated = result.history.rows - result.scored
+    if repeated:
         yield f"Rows not scored, because they repeat a transaction_id: {repeated:,}."
     if not result.measured:
         return
-    if result.unknown:
-        yield f"Rows not judged, because their outcome is unknown: {result.unknown:,}."
-    if others := result.uncounted:
-        codes = ", ".join(c.code or "no currency" for c in others[:_CURRENCIES_SHOWN])
+    if result.unknown_rows:
+        yield f"Rows not judged, because their outcome is unknown: {result.unknown_rows:,}."
+    if others := result.other_currencies:
+        codes = ", ".join(other.code or "no currency" for other in others[:_CURRENCIES_SHOWN])
+        if len(others) > _CURRENCIES_SHOWN:
+            codes += " and others"
         yield (
             f"Money is counted in {result.currency.code or 'rows with no currency'} only. It "
-            f"leaves out {sum(c.rows for c in others):,} transactions in {codes}"
-            f"{' and others' * (len(others) > _CURRENCIES_SHOWN)}. "
+            f"leaves out {sum(other.rows for other in others):,} transactions in {codes}. "
             "Set --currency CODE, and --rate CODE=RATE for each of the rest."
         )
-    if result.contest:
-        yield from _contest_caveats(result.contest)
+    if result.incumbent:
+        yield from _incumbent_caveats(result.incumbent)
 
 
 def _why_untrained(result: Evaluation) -> str:
@@ -141,10 +159,12 @@ def _why_untrained(result: Evaluation) -> str:
     return f"{cause}. Export a longer span, or shorten --label-delay."
 
 
-def _contest_caveats(contest: Contest) -> Iterator[str]:
-    if contest.blank:
-        yield f"Rows left out of the comparison, as {contest.column} is blank: {contest.blank:,}."
-    if contest.distinct_scores < 2:
-        yield f"{contest.column} ranks nothing, as it never varies. If blank means 0, write 0."
-    elif contest.theirs.roc_auc < 0.5:
-        yield f"{contest.column} ranks worse than chance. If low means risky there, negate it."
+def _incumbent_caveats(incumbent: IncumbentComparison) -> Iterator[str]:
+    if incumbent.blank:
+        yield (
+            f"Rows left out of the comparison, as {incumbent.column} is blank: {incumbent.blank:,}."
+        )
+    if not incumbent.is_meaningful:
+        yield f"{incumbent.column} ranks nothing, as it never varies. If blank means 0, write 0."
+    elif incumbent.theirs.roc_auc < 0.5:
+        yield f"{incumbent.column} ranks worse than chance. If low means risky there, negate it."

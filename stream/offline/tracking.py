@@ -20,7 +20,7 @@ EXPERIMENT = "fraud-stream"
 
 
 @contextmanager
-def tracked(store: Path, name: str) -> Iterator[None]:
+def parent_run(store: Path, name: str) -> Iterator[None]:
     """A run for the whole search, within which `log_run` nests others."""
     try:
         store.parent.mkdir(parents=True, exist_ok=True)

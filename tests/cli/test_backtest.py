@@ -72,8 +72,10 @@ def test_every_transaction_is_scored_and_the_reading_is_told_on_stderr(run):
 
 
 def test_quality_is_that_of_known_outcomes_after_the_warm_up(run):
-    judged, quality = run.figures["judged"], run.figures["quality"]
-    fraud, probability = run.judged["fraud"], run.judged["fraud_probability"]
+    judged = run.figures["judged"]
+    quality = run.figures["quality"]
+    fraud = run.judged["fraud"]
+    probability = run.judged["fraud_probability"]
     assert judged["transactions"] == run.judged.height
     assert judged["warm_up_left_out"] == (run.scores["model"] == "prior").sum() > 0
     assert quality["roc_auc"] == pytest.approx(reference.roc_auc_score(fraud, probability))
@@ -88,7 +90,8 @@ def test_profit_can_be_worked_out_from_the_scores(run):
         sales = run.judged.filter(approved, pl.col("amount") > 0).select("amount", "fraud")
         return sum(-amount if fraud else amount / 10 for amount, fraud in sales.iter_rows())
 
-    money, probability = run.figures["money"], pl.col("fraud_probability")
+    money = run.figures["money"]
+    probability = pl.col("fraud_probability")
     assert money["net_profit"] == pytest.approx(profit(~pl.col("alert")))
     assert money["best_net_profit"] == pytest.approx(profit(probability <= money["best_threshold"]))
     assert money["best_net_profit"] >= max(profit(probability <= t) for t in (0.01, 0.1, 0.5, 1))
@@ -120,7 +123,8 @@ def test_the_report_loads_with_no_console_error_and_no_request(run, tmp_path):
 
 def load(page, profile):
     """The console's lines and the paths requested, when Chromium opens `page`."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
     requested = []
 

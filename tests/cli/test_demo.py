@@ -14,21 +14,22 @@ DEMO = [sys.executable, "-m", "stream", "demo"]
 
 def test_the_demo_learns_recovers_from_a_new_pattern_and_leaves_no_process_after_ctrl_c():
     demo = children.spawn([*DEMO, "--duration", "4m"], stdout=subprocess.PIPE, text=True)
-    said, recalls = "", []
+    output = ""
+    recalls = []
     for line in demo.stdout:
-        said += line
-        if found := re.search(r"changed its pattern.*recall (\d+)%", line):
-            recalls.append(int(found[1]))
+        output += line
+        if match := re.search(r"changed its pattern.*recall (\d+)%", line):
+            recalls.append(int(match[1]))
             # Recall covers a month, so it sinks with the new pattern and then rises.
-            if recalls[-1] > min(recalls) + 10 and "pharmacy" in said[-600:]:
+            if recalls[-1] > min(recalls) + 10 and "pharmacy" in output[-600:]:
                 break
     else:
-        raise AssertionError(f"recall never recovered\n{said}")
+        raise AssertionError(f"recall never recovered\n{output}")
     family = psutil.Process(demo.pid).children(recursive=True)
     demo.send_signal(signal.SIGINT)
-    said += demo.communicate(timeout=60)[0]
-    assert re.search(r"Kafka is at 127.0.0.1:\d+", said)
-    assert re.search(r"refits were promoted, and stack-\w+ decides", said)
+    output += demo.communicate(timeout=60)[0]
+    assert re.search(r"Kafka is at 127.0.0.1:\d+", output)
+    assert re.search(r"refits were promoted, and stack-\w+ decides", output)
     assert (demo.returncode, len(family)) == (0, 3)
     assert not psutil.wait_procs(family, timeout=10)[1]
 

@@ -8,8 +8,8 @@ from scipy.special import expit
 from stream.events.history import read_history
 from stream.offline.backtest import run_backtest
 from stream.offline.comparison.deciders import compare_deciders
-from stream.offline.comparison.intensity import intensity_protocol, paper_scores
-from stream.offline.comparison.mixed import mixed_analysis, runs_tests
+from stream.offline.comparison.intensity_protocol import intensity_protocol, paper_scores
+from stream.offline.comparison.mixed_analysis import mixed_analysis, runs_tests
 from stream.offline.comparison.periods import replay_periods, time_after
 from stream.offline.metrics import roc_auc
 from stream.offline.simulator import Scenario, simulate
@@ -53,7 +53,8 @@ def test_the_papers_worked_example_gives_a_half_static_and_zero_dynamic(form):
 
 
 def test_a_dynamic_window_slides_on_while_a_static_one_stays():
-    days, fraud = np.array([0.0, 2, 4, 5, 8, 9]), np.array([0, 1, 0, 1, 0, 0], bool)
+    days = np.array([0.0, 2, 4, 5, 8, 9])
+    fraud = np.array([0, 1, 0, 1, 0, 0], bool)
     scores = paper_scores(days, fraud, trained=3)
     # λ is frauds over the last one's time in the window: days 0 to 4, then 2 to 5, then 4 to 8.
     gaps = np.array([1, 3, 1])
@@ -62,7 +63,8 @@ def test_a_dynamic_window_slides_on_while_a_static_one_stays():
 
 
 def test_the_linear_form_recovers_the_probabilities_of_a_linear_intensity():
-    rng, days = np.random.default_rng(0), np.arange(0, 100, 0.001)
+    rng = np.random.default_rng(0)
+    days = np.arange(0, 100, 0.001)
     truth = 1 - np.exp(-(5 + 0.4 * days) * 0.001)
     scores = paper_scores(days, rng.random(days.size) < truth, trained=80_000)
     assert scores["LinearStatic"] == pytest.approx(truth[80_000:], rel=0.08)
@@ -113,8 +115,11 @@ def test_the_runs_test_equals_a_hand_calculation():
 
 
 def test_the_mixed_analysis_recovers_simulated_effects():
-    rng, n = np.random.default_rng(0), 20_000
-    client, size, web = rng.integers(200, size=n), rng.uniform(1, 5, n), rng.random(n) < 0.3
+    rng = np.random.default_rng(0)
+    n = 20_000
+    client = rng.integers(200, size=n)
+    size = rng.uniform(1, 5, n)
+    web = rng.random(n) < 0.3
     p = expit(-4 + 0.5 * size + 1.2 * web + rng.normal(0, 1, 200)[client])
     frame = pl.DataFrame(
         {

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stream.offline.incumbent import Contest
+from stream.offline.incumbent import IncumbentComparison
 from stream.offline.outcomes import Outcomes
 from stream.settings import Settings
 
@@ -16,18 +16,21 @@ ROWS = Outcomes(
 
 
 def against(*score):
-    return Contest.of("rules", np.array(score, float), ROWS, Settings())
+    return IncumbentComparison.of("rules", np.array(score, float), ROWS, Settings())
 
 
 def test_each_side_is_credited_with_what_it_alone_catches():
-    contest = against(9, 1, 8, 2, 3, 4)
-    assert contest.alerts == 2
-    assert (contest.ours.frauds_caught_alone, contest.ours.value_prevented_alone) == (1, 200)
-    assert (contest.theirs.frauds_caught_alone, contest.theirs.value_prevented_alone) == (1, 400)
-    assert contest.ours.net_profit == pytest.approx(600 - 400)
-    assert contest.theirs.net_profit == pytest.approx(600 - 200)
-    assert contest.ours.best_net_profit == pytest.approx(600)
-    assert contest.theirs.best_net_profit == pytest.approx(600 - 200)
+    comparison = against(9, 1, 8, 2, 3, 4)
+    assert comparison.alerts == 2
+    assert (comparison.ours.frauds_caught_alone, comparison.ours.value_prevented_alone) == (1, 200)
+    assert (comparison.theirs.frauds_caught_alone, comparison.theirs.value_prevented_alone) == (
+        1,
+        400,
+    )
+    assert comparison.ours.net_profit == pytest.approx(600 - 400)
+    assert comparison.theirs.net_profit == pytest.approx(600 - 200)
+    assert comparison.ours.best_net_profit == pytest.approx(600)
+    assert comparison.theirs.best_net_profit == pytest.approx(600 - 200)
 
 
 def test_scores_that_tie_at_the_cut_share_the_last_alert():
@@ -37,19 +40,19 @@ def test_scores_that_tie_at_the_cut_share_the_last_alert():
 
 
 def test_a_row_that_the_incumbent_left_blank_counts_for_neither_side():
-    contest = against(np.nan, 1, 8, 2, 3, 4)
-    assert (contest.blank, contest.transactions, contest.alerts) == (1, 5, 1)
-    assert (contest.ours.value_prevented, contest.theirs.value_prevented) == (200, 400)
+    comparison = against(np.nan, 1, 8, 2, 3, 4)
+    assert (comparison.blank, comparison.transactions, comparison.alerts) == (1, 5, 1)
+    assert (comparison.ours.value_prevented, comparison.theirs.value_prevented) == (200, 400)
 
 
 def test_a_flag_is_met_at_its_own_volume():
-    contest = against(1, 0, 0, 1, 1, 0)
-    assert contest.alerts == 3
-    assert (contest.ours.frauds_caught, contest.theirs.frauds_caught) == (3, 1)
+    comparison = against(1, 0, 0, 1, 1, 0)
+    assert comparison.alerts == 3
+    assert (comparison.ours.frauds_caught, comparison.theirs.frauds_caught) == (3, 1)
 
 
 def test_the_sweep_gives_the_profit_of_alerting_strictly_above_each_threshold():
-    sweep = ROWS.sweep(Settings())
+    sweep = ROWS.sweep_thresholds(Settings())
     profit = dict(zip(sweep.thresholds, sweep.net_profit, strict=True))
     expected = {0: 0, 0.02: 300, 0.0399: 500, 0.04: 600, 0.05: 200, 0.8: 0, 1: -100}
     assert {threshold: profit[threshold] for threshold in expected} == pytest.approx(expected)

@@ -26,21 +26,22 @@ def test_ranking_and_loss_equal_scikit_learns_however_many_ties(decimals):
 def test_the_confusion_matrix_and_its_rates_equal_scikit_learns():
     fraud, score = sample(3)
     alert = score > 0.3
-    found = Confusion.of(fraud, alert)
+    confusion = Confusion.of(fraud, alert)
     (tn, fp), (fn, tp) = reference.confusion_matrix(fraud, alert)
     (specificity, fpr), (fnr, _) = reference.confusion_matrix(fraud, alert, normalize="true")
-    assert found == Confusion(tp, fp, fn, tn)
-    assert found.precision == pytest.approx(reference.precision_score(fraud, alert))
-    assert found.recall == pytest.approx(reference.recall_score(fraud, alert))
-    assert found.f1 == pytest.approx(reference.f1_score(fraud, alert))
-    assert found.accuracy == pytest.approx(reference.accuracy_score(fraud, alert))
-    assert found.specificity == pytest.approx(specificity)
-    assert found.false_positive_rate == pytest.approx(fpr)
-    assert found.false_negative_rate == pytest.approx(fnr)
+    assert confusion == Confusion(tp, fp, fn, tn)
+    assert confusion.precision == pytest.approx(reference.precision_score(fraud, alert))
+    assert confusion.recall == pytest.approx(reference.recall_score(fraud, alert))
+    assert confusion.f1 == pytest.approx(reference.f1_score(fraud, alert))
+    assert confusion.accuracy == pytest.approx(reference.accuracy_score(fraud, alert))
+    assert confusion.specificity == pytest.approx(specificity)
+    assert confusion.false_positive_rate == pytest.approx(fpr)
+    assert confusion.false_negative_rate == pytest.approx(fnr)
 
 
 def test_a_figure_that_is_undefined_is_nan():
-    none, score = np.zeros(3, bool), np.array([0.1, 0.2, 0.3])
+    none = np.zeros(3, bool)
+    score = np.array([0.1, 0.2, 0.3])
     assert math.isnan(roc_auc(none, score))
     assert math.isnan(roc_auc(~none, score))
     assert math.isnan(average_precision(none, score))

@@ -104,10 +104,12 @@ def test_a_shift_blinds_an_old_model_but_can_be_learned():
     data = simulate(replace(SMALL, shift_day=20), 40)
     fields = pl.col("channel", "category", "country").rank("dense")
     x = data.select("amount", GAP.alias("gap"), usual("device_id"), fields).cast(float).to_numpy()
-    y, day = data["fraud"].to_numpy(), (data["timestamp"] - SMALL.start).dt.total_days().to_numpy()
+    y = data["fraud"].to_numpy()
+    day = (data["timestamp"] - SMALL.start).dt.total_days().to_numpy()
 
     def precision(trained, tested):
-        train, test = day // 10 == trained, day // 10 == tested
+        train = day // 10 == trained
+        test = day // 10 == tested
         options = {"objective": "binary", "lambda_l2": 10, "num_threads": 1, "verbose": -1}
         model = lightgbm.train(options, lightgbm.Dataset(x[train], y[train]), 40)
         return average_precision_score(y[test], model.predict(x[test]))

@@ -10,7 +10,13 @@ pytest.importorskip("optuna", reason="needs the tune extra")
 from stream.errors import InputError
 from stream.events.history import read_history
 from stream.offline.simulator import Scenario, simulate
-from stream.offline.tuning import Search, Trial, as_toml, clustered_mean, verdict_of
+from stream.offline.tuning import (
+    SettingsSearch,
+    TrialResult,
+    as_toml,
+    clustered_mean,
+    conclusion_of,
+)
 from stream.settings import load_settings, make_settings
 
 TRAFFIC = simulate(Scenario(clients=400, merchants=50, label_delay_days=(1, 1)), 12)
@@ -21,7 +27,7 @@ def searching(tmp_path):
     @contextmanager
     def searching(frame=TRAFFIC, **values):
         with read_history(frame, make_settings(**values)) as history:
-            yield Search(history, tmp_path)
+            yield SettingsSearch(history, tmp_path)
 
     return searching
 
@@ -35,13 +41,15 @@ def test_the_first_trial_has_the_given_settings_even_outside_the_usual_ranges(se
 
 def test_only_a_window_that_changes_the_features_is_replayed(searching):
     with searching() as search:
-        cheap = search.holdout(Trial(1, {"leaves": 4, "training_window": "7d"}, {}))
+        without_replay = search.holdout(TrialResult(1, {"leaves": 4, "training_window": "7d"}, {}))
         assert len(search.replays) == 1
-        dear = search.holdout(Trial(2, {"short_window": "1d"}, {}))
+        with_replay = search.holdout(TrialResult(2, {"short_window": "1d"}, {}))
         assert len(search.replays) == 2
-    assert cheap.defaults == dear.defaults
-    assert cheap.improvement == pytest.approx(cheap.defaults["log_loss"] - cheap.winner["log_loss"])
-    assert cheap.improvement != 0 != dear.improvement
+    assert without_replay.defaults == with_replay.defaults
+    assert without_replay.improvement == pytest.approx(
+        without_replay.defaults["log_loss"] - without_replay.winner["log_loss"]
+    )
+    assert without_replay.improvement != 0 != with_replay.improvement
 
 
 def test_the_last_period_changes_no_trial(searching):
@@ -67,13 +75,13 @@ def test_a_file_with_too_few_reported_frauds_is_refused(searching):
 
 @pytest.mark.parametrize(("gain", "words"), [(3, "beats"), (1, "chance"), (-3, "is worse")])
 def test_only_a_difference_beyond_chance_counts(gain, words):
-    assert words in verdict_of(gain, error=1.0)
+    assert words in conclusion_of(gain, error=1.0)
 
 
 def test_copies_within_a_client_do_not_shrink_the_standard_error():
     values = np.random.default_rng(0).normal(size=50)
-    found = clustered_mean(values.repeat(4), np.arange(50).repeat(4))
-    assert found == pytest.approx((values.mean(), sem(values)))
+    mean_and_error = clustered_mean(values.repeat(4), np.arange(50).repeat(4))
+    assert mean_and_error == pytest.approx((values.mean(), sem(values)))
 
 
 def test_the_settings_file_reads_back_as_the_same_settings(tmp_path):
@@ -85,6 +93,7 @@ def test_the_settings_file_reads_back_as_the_same_settings(tmp_path):
         currency="CHF",
         rates={"EUR": 0.9},
     )
-    (path := tmp_path / "tuned.toml").write_text(as_toml(settings, {"leaves": 0}), "utf-8")
+    path = tmp_path / "tuned.toml"
+    path.write_text(as_toml(settings, {"leaves": 0}), "utf-8")
     assert load_settings(path) == settings
     assert "leaves" in path.read_text("utf-8")

@@ -19,7 +19,8 @@ from stream.settings import Settings
 
 class Watcher:
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._topics = settings, Topics(settings)
+        self._settings = settings
+        self._topics = Topics(settings)
         self.url = f"http://{settings.http_host}:{settings.http_port}"
         self.alerts: deque[Alert] = deque(maxlen=8)
         self.verdicts: list[Verdict] = []
@@ -46,8 +47,9 @@ class Watcher:
 
     async def _listen_to_models(self) -> None:
         async for value in follow(self._settings, self._topics.models):
-            if isinstance(said := unpack(value, ModelRecord), Refit):
-                self.verdicts.append(said.verdict)
+            record = unpack(value, ModelRecord)
+            if isinstance(record, Refit):
+                self.verdicts.append(record.verdict)
 
     async def _get(self, path: str) -> str | None:
         try:

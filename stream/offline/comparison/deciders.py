@@ -10,7 +10,7 @@ from stream.offline.comparison.findings import Findings
 from stream.offline.comparison.periods import replay_periods, time_after
 from stream.scoring.model import PRIOR
 
-TRAINED = ("intensity", "mixed", "trees", "stack")
+TRAINED_DECIDERS = ("intensity", "mixed", "trees", "stack")
 TRAINING_SHARE = 0.8
 
 
@@ -19,17 +19,20 @@ def compare_deciders(
 ) -> Findings:
     if not history.frauds:
         return Findings(["The file has no fraud, so there is nothing to judge the deciders on."])
-    settings, start = history.settings, time_after(history, TRAINING_SHARE)
+    settings = history.settings
+    start = time_after(history, TRAINING_SHARE)
     with TemporaryDirectory(prefix="fraud-stream-") as folder:
         (period,) = replay_periods(history, settings, [start], Path(folder), progress)
         since = f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M} UTC"
         if obstacle := period.obstacle(settings):
             return Findings([f"The period from {since} cannot judge the deciders: {obstacle}."])
-        models = [PRIOR, *(period.fit(settings.replace(decider=name)) for name in TRAINED)]
-        rows = [
-            {"decider": m.decider} | period.measure(period.predict(m), settings) for m in models
-        ]
-        learned, judged = period.sample(settings.training_window).evidence, period.rows
+        trained = [period.fit(settings.replace(decider=name)) for name in TRAINED_DECIDERS]
+        rows = []
+        for model in (PRIOR, *trained):
+            figures = period.measure(period.predict(model), settings)
+            rows.append({"decider": model.decider} | figures)
+        learned = period.sample(settings.training_window).evidence
+        judged = period.rows
     notes = [
         f"Each decider is fitted once, on {learned.fraud.sum():,} frauds reported before {since}, "
         f"and judged on the {judged.size:,} transactions from then on, of which "

@@ -1,4 +1,4 @@
-"""What an analysis has to say, in a form that prints as tables or as JSON."""
+"""The results of an analysis, in a form that prints as tables or as JSON."""
 
 from dataclasses import dataclass, field
 from typing import Any

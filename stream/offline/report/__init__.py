@@ -5,17 +5,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from stream.offline import summary
 from stream.offline.backtest import Backtest
 from stream.offline.evaluation import Evaluation
-from stream.offline.report import curves, drivers, fields
+from stream.offline.report import curves, drivers, fraud_rates
 
 
 def render_report(result: Evaluation, backtest: Backtest) -> str:
-    pages = Environment(
+    templates = Environment(
         loader=PackageLoader(__name__),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters.update(number=summary.number, percent=summary.percent, money=summary.money)
-    modules = {"summary": summary, "curves": curves, "drivers": drivers, "fields": fields}
-    return pages.get_template("report.html").render(result=result, backtest=backtest, **modules)
+    templates.filters.update(number=summary.number, percent=summary.percent, money=summary.money)
+    modules = {"summary": summary, "curves": curves, "drivers": drivers, "fraud_rates": fraud_rates}
+    return templates.get_template("report.html").render(result=result, backtest=backtest, **modules)

@@ -7,118 +7,152 @@ import numpy as np
 
 from stream.offline.evaluation import Evaluation
 from stream.offline.metrics import average_precision
-from stream.offline.report.charts import Axis, Chart, Series
+from stream.offline.report.charts import Axis, Chart, ChartSeries
 from stream.offline.summary import money
 from stream.settings import DAY, HOUR
 
-_WIDE = 1_000
-_SQUARE = 320, 280
+_FULL_WIDTH = 1_000
 _CALIBRATION_EDGES = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.6, 0.9)
-_LEAST_IN_BIN = 3  # Frauds, expected or seen. Fewer say nothing of calibration.
-_FRAUDS_A_PERIOD, _MOST_PERIODS = 60, 60
+_MIN_FRAUDS_PER_BIN = 3  # Expected or observed. A bin with fewer is too noisy to show.
+_FRAUDS_PER_PERIOD = 60
+_MAX_PERIODS = 60
 
 
 def profit(result: Evaluation) -> Chart:
-    sweep, used, best = result.sweep, result.settings.threshold, result.best_threshold
-    net, plain = result.profit.net_profit, result.profit.net_profit_without_alerts
-    x = Axis.probability("Alert above this probability", min(0.001, used or 1, best or 1))
+    sweep = result.sweep
+    threshold = result.settings.threshold
+    net_profit = result.profit.net_profit
+    best_threshold = result.best_threshold
+    best_profit = result.best_net_profit
+    no_alerts_profit = result.profit.net_profit_without_alerts
+
+    # A threshold of 0 has no place on a logarithmic axis.
+    smallest = min(0.001, threshold or 1, best_threshold or 1)
+    x = Axis.probability("Alert above this probability", smallest)
     shown = sweep.thresholds >= x.low
-    # The plunge at low thresholds may leave the chart, or it would flatten all that matters.
-    top = result.best_net_profit
-    floor = max(sweep.net_profit[shown].min(), plain - (top - plain) / 2) if top > plain else 0
-    y = Axis.linear(f"Net profit {result.currency.code or ''}", [floor, plain, net, top])
+    lowest = 0.0
+    if best_profit > no_alerts_profit:
+        # Profit falls steeply at low thresholds. That is cut off, or the rest would look flat.
+        cutoff = no_alerts_profit - (best_profit - no_alerts_profit) / 2
+        lowest = max(sweep.net_profit[shown].min(), cutoff)
+    y_title = f"Net profit {result.currency.code or ''}"
+    y = Axis.linear(y_title, [lowest, no_alerts_profit, net_profit, best_profit])
     shown &= sweep.net_profit >= y.low
-    curve = sweep.thresholds[shown], sweep.net_profit[shown]
+
+    no_alerts_label = f"No alerts: {money(no_alerts_profit)}"
+    best_label = f"Best in hindsight: {best_threshold:.3g} nets {money(best_profit)}"
+    in_use_label = f"In use: {threshold:.3g} nets {money(net_profit)}"
     series = [
-        Series("", "main", *curve),
-        Series(f"No alerts: {money(plain)}", "muted dashed", [x.low, 1], [plain, plain]),
-        Series(
-            f"Best in hindsight: {best:.3g} nets {money(top)}", "good dots large", [best], [top]
-        ),
-        Series(f"In use: {used:.3g} nets {money(net)}", "accent dots", [used], [net]),
+        ChartSeries("", "main", sweep.thresholds[shown], sweep.net_profit[shown]),
+        ChartSeries(no_alerts_label, "muted dashed", [x.low, 1], [no_alerts_profit] * 2),
+        ChartSeries(best_label, "good dots large", [best_threshold], [best_profit]),
+        ChartSeries(in_use_label, "accent dots", [threshold], [net_profit]),
     ]
-    return Chart("Net profit against threshold", x, y, series, _WIDE, 260)
+    return Chart("Net profit against threshold", x, y, series, _FULL_WIDTH, 260)
 
 
 def roc(result: Evaluation) -> Chart:
-    sweep, counts = result.sweep, result.confusion
+    sweep = result.sweep
+    counts = result.confusion
     series = [
-        Series("", "main", sweep.false_alerts / counts.genuine, sweep.caught / counts.frauds),
-        Series("Chance", "muted dashed", [0, 1], [0, 1]),
-        Series("In use", "accent dots", [counts.false_positive_rate], [counts.recall]),
+        ChartSeries("", "main", sweep.false_alerts / counts.genuine, sweep.caught / counts.frauds),
+        ChartSeries("Chance", "muted dashed", [0, 1], [0, 1]),
+        ChartSeries("In use", "accent dots", [counts.false_positive_rate], [counts.recall]),
     ]
-    return Chart("ROC", _shares("False positive rate"), _shares("Recall"), series, *_SQUARE)
+    return _small_chart(
+        "ROC", _percent_axis("False positive rate"), _percent_axis("Recall"), series
+    )
 
 
 def precision_recall(result: Evaluation) -> Chart:
-    sweep, counts = result.sweep, result.confusion
+    sweep = result.sweep
+    counts = result.confusion
     alerts = sweep.caught + sweep.false_alerts
-    caught, alerts = sweep.caught[alerts > 0], alerts[alerts > 0]
+    caught = sweep.caught[alerts > 0]
+    alerts = alerts[alerts > 0]
     series = [
-        Series("", "main", caught / counts.frauds, caught / alerts),
-        Series("Chance", "muted dashed", [0, 1], [counts.fraud_rate] * 2),
-        Series("In use", "accent dots", [counts.recall], [counts.precision]),
+        ChartSeries("", "main", caught / counts.frauds, caught / alerts),
+        ChartSeries("Chance", "muted dashed", [0, 1], [counts.fraud_rate] * 2),
+        ChartSeries("In use", "accent dots", [counts.recall], [counts.precision]),
     ]
-    axes = _shares("Recall"), _shares("Precision")
-    return Chart("Precision and recall", *axes, series, *_SQUARE)
+    return _small_chart(
+        "Precision and recall", _percent_axis("Recall"), _percent_axis("Precision"), series
+    )
 
 
 def calibration(result: Evaluation) -> Chart:
     rows = result.judged
     bins = np.searchsorted(_CALIBRATION_EDGES, rows.probability)
-    size, expected, seen = (np.bincount(bins, w) for w in (None, rows.probability, rows.fraud))
-    kept = np.maximum(expected, seen) >= _LEAST_IN_BIN
-    points = expected[kept] / size[kept], seen[kept] / size[kept]
-    least = points[0].min(initial=0.01)
-    x, y = Axis.probability("Predicted", least), Axis.probability("Share that were frauds", least)
+    transactions = np.bincount(bins)
+    expected_frauds = np.bincount(bins, rows.probability)
+    observed_frauds = np.bincount(bins, rows.fraud)
+    kept = np.maximum(expected_frauds, observed_frauds) >= _MIN_FRAUDS_PER_BIN
+    predicted = expected_frauds[kept] / transactions[kept]
+    observed = observed_frauds[kept] / transactions[kept]
+    smallest = predicted.min(initial=0.01)
+    x = Axis.probability("Predicted", smallest)
+    y = Axis.probability("Share that were frauds", smallest)
     series = [
-        Series("Perfect", "muted dashed", [x.low, 1], [x.low, 1]),
-        Series("", "main", *points),
-        Series("A band of scores", "main dots", *points),
+        ChartSeries("Perfect", "muted dashed", [x.low, 1], [x.low, 1]),
+        ChartSeries("", "main", predicted, observed),
+        ChartSeries("A band of scores", "main dots", predicted, observed),
     ]
-    return Chart("Calibration", x, y, series, *_SQUARE)
+    return _small_chart("Calibration", x, y, series)
 
 
 def over_time(result: Evaluation) -> list[Chart]:
     """The whole file, warm-up included, in periods that each hold enough frauds to judge."""
     x = Axis.time(result.history.start.timestamp(), result.history.end.timestamp())
-    span, rows = x.high - x.low, result.known
-    count = np.clip(rows.fraud.sum() // _FRAUDS_A_PERIOD, 4, _MOST_PERIODS)
-    unit, name = (DAY, "day") if span > 4 * DAY else (HOUR, "hour")
+    span = x.high - x.low
+    rows = result.known
+    count = np.clip(rows.fraud.sum() // _FRAUDS_PER_PERIOD, 4, _MAX_PERIODS)
+    unit, unit_name = (DAY, "day") if span > 4 * DAY else (HOUR, "hour")
     step = unit * math.ceil(span / count / unit)
     edges = np.append(np.arange(x.low, x.high - step / 2, step), x.high + 1)
-    periods = [rows.between(*ends) for ends in pairwise(edges)]
-    middles, counts = (edges[1:] + edges[:-1]) / 2, [period.confusion() for period in periods]
-    ranking = [average_precision(period.fraud, period.probability) for period in periods]
+    periods = [rows.between(start, end) for start, end in pairwise(edges)]
+    middles = (edges[1:] + edges[:-1]) / 2
+    confusions = [period.confusion() for period in periods]
+    average_precisions = [average_precision(period.fraud, period.probability) for period in periods]
     quality = [
-        Series("Average precision", "main", middles, ranking),
-        Series("Recall", "good", middles, [c.recall for c in counts]),
-        Series("Precision", "accent", middles, [c.precision for c in counts]),
+        ChartSeries("Average precision", "main", middles, average_precisions),
+        ChartSeries("Recall", "good", middles, [confusion.recall for confusion in confusions]),
+        ChartSeries(
+            "Precision", "accent", middles, [confusion.precision for confusion in confusions]
+        ),
     ]
     for label, style, promoted in (
         ("Refit promoted", "ink", True),
         ("Refit refused", "bad", False),
     ):
-        if times := [verdict.as_of for verdict in result.verdicts if verdict.promoted == promoted]:
-            quality.append(Series(label, f"{style} ticks", times, np.zeros(len(times))))
+        times = [verdict.as_of for verdict in result.verdicts if verdict.promoted == promoted]
+        if times:
+            quality.append(ChartSeries(label, f"{style} ticks", times, np.zeros(len(times))))
     gains = np.cumsum([0, *(period.profit(result.settings).gain for period in periods)])
 
-    def chart(title: str, y: Axis, series: list[Series], height: int) -> Chart:
+    def chart(title: str, y: Axis, series: list[ChartSeries], height: int) -> Chart:
         end = result.start.timestamp() if result.trained else x.high
-        corners = [x.low, x.low, end, end], [y.low, y.high, y.high, y.low]
-        warm_up = Series("Warm-up on the prior", "muted band", *corners)
-        return Chart(title, x, y, [warm_up, *series], _WIDE, height)
+        warm_up = ChartSeries(
+            "Warm-up on the prior",
+            "muted band",
+            x=[x.low, x.low, end, end],
+            y=[y.low, y.high, y.high, y.low],
+        )
+        return Chart(title, x, y, [warm_up, *series], _FULL_WIDTH, height)
 
     return [
-        chart(f"Quality in {step / unit:.0f}-{name} periods", _shares(""), quality, 260),
+        chart(f"Quality in {step / unit:.0f}-{unit_name} periods", _percent_axis(""), quality, 260),
         chart(
             "Gain over approving everything, added up",
             Axis.linear(result.currency.code or "", gains),
-            [Series("", "main", edges, gains)],
+            [ChartSeries("", "main", edges, gains)],
             190,
         ),
     ]
 
 
-def _shares(title: str) -> Axis:
+def _small_chart(title: str, x: Axis, y: Axis, series: list[ChartSeries]) -> Chart:
+    return Chart(title, x, y, series, width=320, height=280)
+
+
+def _percent_axis(title: str) -> Axis:
     return Axis.linear(title, [0, 1], "{:.0%}".format)

@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from stream.learning.archive import Archive
 from stream.offline.backtest import Backtest
-from stream.offline.report.charts import Axis, Chart, Series
+from stream.offline.report.charts import Axis, Chart, ChartSeries
 
-_LATE_ROWS, _SAMPLE = 200_000, 1_000
-_FEATURES_SHOWN, _CLIENTS_SHOWN = 12, 4
+_RECENT_ROWS = 200_000
+_SAMPLE_ROWS = 1_000
+_FEATURES_SHOWN = 12
+_CLIENTS_SHOWN = 4
 
 
 class Importance(NamedTuple):
@@ -23,56 +26,67 @@ class Importance(NamedTuple):
 
 
 def importances(backtest: Backtest) -> list[Importance]:
-    """For the last model, on an even sample of late rows and another of late frauds."""
+    """The last model's leading features, on a sample of recent rows and one of recent frauds."""
     learner = backtest.replay.learner
-    archive, model = learner.archive, learner.active_model.model
-    first = max(archive.manifest[0].start, archive.end - _LATE_ROWS)
-    frauds = _numbered(backtest, first).filter("fraud").select("number").collect().to_series()
-    means = []
-    for numbers in (np.arange(first, archive.end), frauds.to_numpy().astype(int)):
-        features = archive.features(_thinned(numbers), learner.names)
-        values = model.contributions(learner.names, features)
-        means.append(abs(values).sum(1) / max(values.shape[1], 1))
-    found = [
-        Importance(
-            name, re.sub(r"\{.*?\}", "…", learner.catalogue[name].sentence), overall, among_frauds
-        )
-        for name, overall, among_frauds in zip(learner.names, *means, strict=True)
-        if overall or among_frauds
-    ]
-    return sorted(found, key=lambda row: -row.overall - row.among_frauds)[:_FEATURES_SHOWN]
+    archive = learner.archive
+
+    def mean_absolute_shap(numbers: np.ndarray) -> np.ndarray:
+        features = archive.features(_sample_evenly(numbers), learner.names)
+        values = learner.active_model.model.contributions(learner.names, features)
+        return abs(values).sum(axis=1) / max(values.shape[1], 1)
+
+    first = max(archive.manifest[0].start, archive.end - _RECENT_ROWS)
+    frauds = _numbered_rows(backtest, first).filter("fraud").select("number").collect().to_series()
+    overall = mean_absolute_shap(np.arange(first, archive.end))
+    among_frauds = mean_absolute_shap(frauds.to_numpy().astype(int))
+    features = []
+    for index, name in enumerate(learner.names):
+        if overall[index] or among_frauds[index]:
+            meaning = re.sub(r"\{.*?\}", "…", learner.catalogue[name].sentence)
+            features.append(Importance(name, meaning, overall[index], among_frauds[index]))
+    features.sort(key=lambda feature: feature.overall + feature.among_frauds, reverse=True)
+    return features[:_FEATURES_SHOWN]
 
 
-def intensities(backtest: Backtest) -> list[Chart]:
-    """The most defrauded clients' adaptive intensity, as each of their transactions met it."""
+def intensity_charts(backtest: Backtest) -> list[Chart]:
+    """The adaptive intensity at each transaction, for the clients with the most frauds."""
     archive = backtest.replay.learner.archive
-    rows = _numbered(backtest, archive.manifest[0].start)
+    rows = _numbered_rows(backtest, archive.manifest[0].start)
     victims = rows.filter("fraud").group_by("client_id").len()
     victims = victims.sort("len", "client_id", descending=[True, False]).head(_CLIENTS_SHOWN)
     clients = victims.collect(engine="streaming")["client_id"].to_list()
-    times = (pl.col("timestamp", "label_timestamp").dt.epoch("us") / 1e6).name.keep()
-    chosen = rows.filter(pl.col("client_id").is_in(clients))
-    theirs = chosen.select("client_id", "number", "fraud", times).collect(engine="streaming")
-    charts = []
-    for client in clients:
-        own = theirs.filter(client_id=client)
-        shown, frauds = own[_thinned(np.arange(own.height))], own.filter("fraud")
-        (rate,) = archive.features(shown["number"].to_numpy().astype(int), ("intensity",))
-        x = Axis.time(own["timestamp"][0], own["timestamp"][-1])
-        y = Axis.linear("Frauds a day", np.append(1.15 * rate, 0))
-        reports = frauds.filter(pl.col("label_timestamp") <= x.high)["label_timestamp"]
-        series = [
-            Series("Intensity", "main", shown["timestamp"], rate),
-            Series("Fraud", "bad ticks", frauds["timestamp"], np.zeros(frauds.height)),
-            Series("Its label arrives", "ink ticks", reports, np.full(len(reports), 0.92 * y.high)),
-        ]
-        charts.append(Chart(f"Client {client}", x, y, series, height=190))
-    return charts
+    epoch_seconds = (pl.col("timestamp", "label_timestamp").dt.epoch("us") / 1e6).name.keep()
+    transactions = (
+        rows.filter(pl.col("client_id").is_in(clients))
+        .select("client_id", "number", "fraud", epoch_seconds)
+        .collect(engine="streaming")
+    )
+    return [
+        _intensity_chart(client, transactions.filter(client_id=client), archive)
+        for client in clients
+    ]
 
 
-def _numbered(backtest: Backtest, first: int) -> pl.LazyFrame:
+def _intensity_chart(client: str, transactions: pl.DataFrame, archive: Archive) -> Chart:
+    sample = transactions[_sample_evenly(np.arange(transactions.height))]
+    intensity = archive.features(sample["number"].to_numpy().astype(int), ("intensity",))[0]
+    x = Axis.time(transactions["timestamp"][0], transactions["timestamp"][-1])
+    y = Axis.linear("Frauds a day", np.append(1.15 * intensity, 0))  # With room for the labels.
+    frauds = transactions.filter("fraud")
+    labels = frauds.filter(pl.col("label_timestamp") <= x.high)["label_timestamp"]
+    series = [
+        ChartSeries("Intensity", "main", sample["timestamp"], intensity),
+        ChartSeries("Fraud", "bad ticks", frauds["timestamp"], np.zeros(frauds.height)),
+        ChartSeries("Its label arrives", "ink ticks", labels, np.full(len(labels), 0.92 * y.high)),
+    ]
+    return Chart(f"Client {client}", x, y, series, height=190)
+
+
+def _numbered_rows(backtest: Backtest, first: int) -> pl.LazyFrame:
+    """The scored rows from `first` on, each with its `number` in the archive."""
     return backtest.scored.with_row_index("number").filter(pl.col("number") >= first)
 
 
-def _thinned(numbers: np.ndarray) -> np.ndarray:
-    return numbers[:: numbers.size // _SAMPLE + 1]
+def _sample_evenly(numbers: np.ndarray) -> np.ndarray:
+    stride = numbers.size // _SAMPLE_ROWS + 1
+    return numbers[::stride]

@@ -20,31 +20,34 @@ from stream.runtime.kafka.jobs import on_kafka
 from stream.runtime.kafka.topics import Topics
 from stream.settings import ENVIRONMENT_PREFIX, Settings, make_settings
 
-_SECONDS_A_DAY = 1.0
-_UNWATCHED_SECONDS_A_DAY = 10.0  # Slow enough for dashboards to follow.
+_SECONDS_PER_DAY = 1.0
+_FEED_ONLY_SECONDS_PER_DAY = 10.0  # Slow enough for dashboards to follow.
 
 
 def feed_only(settings: Settings, seed: int, seconds: float | None) -> None:
     async def job() -> None:
         await Topics(settings).prepare_inputs()
         click.echo(f"Sending simulated traffic to {settings.brokers}.")
+        scenario = simulation.scenario(seed)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                async for _ in simulation.play(
-                    simulation.scenario(seed), settings, _UNWATCHED_SECONDS_A_DAY
-                ):
+                async for _ in simulation.play(scenario, settings, _FEED_ONLY_SECONDS_PER_DAY):
                     pass
 
     on_kafka(settings, job)
 
 
-def show(values: dict[str, str], folder: Path, seed: int, seconds: float | None) -> None:
-    """`values` are the only settings: the user's own variables belong to their own deployment."""
-    settings, scenario = make_settings(**values), simulation.scenario(seed)
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(ENVIRONMENT_PREFIX)}
+def run(values: dict[str, str], folder: Path, seed: int, seconds: float | None) -> None:
+    """`values` are the only settings. Those in the environment are for the user's deployment."""
+    settings = make_settings(**values)
+    scenario = simulation.scenario(seed)
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(ENVIRONMENT_PREFIX)
+    }
     environment |= {ENVIRONMENT_PREFIX + name.upper(): value for name, value in values.items()}
     click.echo(f"Kafka is at {settings.brokers}. Starting the pipeline.")
-    with (log := folder / "pipeline.log").open("w") as output:
+    log = folder / "pipeline.log"
+    with log.open("w") as output:
         pipeline = children.spawn(
             [sys.executable, "-m", "stream", "run"], env=environment, stderr=output
         )
@@ -54,12 +57,14 @@ def show(values: dict[str, str], folder: Path, seed: int, seconds: float | None)
     async def watch_pipeline() -> None:
         while pipeline.poll() is None:
             await asyncio.sleep(0.2)
-        raise FraudStreamError(
-            f"the pipeline stopped: {''.join(log.read_text().splitlines()[-1:])}"
-        )
+        lines = log.read_text().splitlines()
+        last_line = lines[-1] if lines else ""
+        raise FraudStreamError(f"the pipeline stopped: {last_line}")
 
     async def job() -> None:
-        await _first_of(watch_pipeline(), _present(settings, scenario, watcher, view, seconds))
+        await _run_until_first_ends(
+            watch_pipeline(), _feed_and_display(settings, scenario, watcher, view, seconds)
+        )
 
     try:
         with contextlib.suppress(KeyboardInterrupt):
@@ -69,7 +74,7 @@ def show(values: dict[str, str], folder: Path, seed: int, seconds: float | None)
         children.stop(pipeline, grace=10)
 
 
-async def _present(
+async def _feed_and_display(
     settings: Settings, scenario: Scenario, watcher: Watcher, view: DemoView, seconds: float | None
 ) -> None:
     while not await watcher.is_ready():
@@ -81,15 +86,19 @@ async def _present(
     )
 
     async def feed() -> None:
-        async for view.day in simulation.play(scenario, settings, _SECONDS_A_DAY):
-            pass
+        async for day in simulation.play(scenario, settings, _SECONDS_PER_DAY):
+            view.day = day
 
-    drawing = _draw(watcher, view, footer) if sys.stdout.isatty() else _print(watcher, view, footer)
-    await _first_of(feed(), watcher.listen(), drawing, seconds=seconds)
+    display = (
+        _draw_screen(watcher, view, footer)
+        if sys.stdout.isatty()
+        else _print_lines(watcher, view, footer)
+    )
+    await _run_until_first_ends(feed(), watcher.listen(), display, seconds=seconds)
     await watcher.scrape()
 
 
-async def _draw(watcher: Watcher, view: DemoView, footer: str) -> None:
+async def _draw_screen(watcher: Watcher, view: DemoView, footer: str) -> None:
     with Live(auto_refresh=False) as live:
         while True:
             await watcher.scrape()
@@ -97,7 +106,7 @@ async def _draw(watcher: Watcher, view: DemoView, footer: str) -> None:
             await asyncio.sleep(0.5)
 
 
-async def _print(watcher: Watcher, view: DemoView, footer: str) -> None:
+async def _print_lines(watcher: Watcher, view: DemoView, footer: str) -> None:
     click.echo(footer)
     while True:
         await watcher.scrape()
@@ -105,7 +114,7 @@ async def _print(watcher: Watcher, view: DemoView, footer: str) -> None:
         await asyncio.sleep(2)
 
 
-async def _first_of(*work: Coroutine, seconds: float | None = None) -> None:
+async def _run_until_first_ends(*work: Coroutine, seconds: float | None = None) -> None:
     """Run until one ends or fails, or the time is up."""
     tasks = list(map(asyncio.create_task, work))
     try:

@@ -15,27 +15,33 @@ from stream.events.history import History
 from stream.models import adaptive
 from stream.models.intensity import compensator, fit
 from stream.models.late_labels import Evidence
-from stream.offline.comparison.clients import about_rows, census, transactions_of_clients
+from stream.offline.comparison.client_sampling import (
+    first_clients,
+    shuffled_clients,
+    transactions_of_clients,
+)
 from stream.offline.comparison.findings import Findings, Row
 from stream.offline.metrics import average_precision, roc_auc
 from stream.settings import DAY, Settings
 
 FORMS = ("Homo", "Linear", "Quadratic")  # By degree.
-GROUPS = {"≤1%": 0.01, "1–5%": 0.05, "5–10%": 0.10, "10–20%": 0.20}  # By the highest fraud share.
+# Clients are grouped by their fraud rate. Each group's name, and its highest rate:
+GROUPS = {"≤1%": 0.01, "1–5%": 0.05, "5–10%": 0.10, "10–20%": 0.20}
 GROUP_SIZE = 500
 _PRIOR_ROWS = 200_000
-_TRAINING = pl.int_range(pl.len()) < pl.len() * 4 // 5  # Within one client.
+_IS_TRAINING = pl.int_range(pl.len()) < pl.len() * 4 // 5  # Within one client.
 
 
 def intensity_protocol(history: History) -> Findings:
-    clients, share = census(history), pl.col("frauds") / pl.col("transactions")
-    group = pl.coalesce(pl.when(share <= top).then(pl.lit(name)) for name, top in GROUPS.items())
-    grouped = clients.filter(share > 0).with_columns(group=group).drop_nulls("group")
+    clients = shuffled_clients(history)
+    rate = pl.col("frauds") / pl.col("transactions")
+    group = pl.coalesce(pl.when(rate <= top).then(pl.lit(name)) for name, top in GROUPS.items())
+    grouped = clients.filter(rate > 0).with_columns(group=group).drop_nulls("group")
     if grouped.is_empty():
         return Findings(["The protocol needs clients with some fraud, but at most 20%; none has."])
-    tested = pl.col("fraud").filter(~_TRAINING)
-    outcomes = transactions_of_clients(history, grouped).group_by("client_id")
-    testable = outcomes.agg(both=tested.any() & ~tested.all()).filter("both")
+    test_outcomes = pl.col("fraud").filter(~_IS_TRAINING)
+    by_client = transactions_of_clients(history, grouped).group_by("client_id")
+    testable = by_client.agg(both=test_outcomes.any() & ~test_outcomes.all()).filter("both")
     drawn = grouped.join(testable, "client_id", maintain_order="left").filter(
         pl.int_range(pl.len()).over("group") < GROUP_SIZE
     )
@@ -46,11 +52,11 @@ def intensity_protocol(history: History) -> Findings:
     if drawn.is_empty():
         return Findings([note])
 
-    prior = _fit_prior(history, about_rows(clients, _PRIOR_ROWS))
-    results = pl.DataFrame(_results(history, drawn, prior))
+    prior = _fit_prior(history, first_clients(clients, _PRIOR_ROWS))
+    results = pl.DataFrame(_client_metrics(history, drawn, prior))
     tables = {"roc_auc": _summary(results, "roc_auc")}
     tables["average_precision"] = _summary(results, "average_precision")
-    tables["gain_over_naive"] = _gains(tables["average_precision"])
+    tables["gain_over_naive"] = _gains_over_naive(tables["average_precision"])
     method = (
         f"{drawn.height:,} are drawn, at most {GROUP_SIZE} for each group of fraud share. Labels "
         "are known at once, as in the paper. A gain is relative, in mean average precision."
@@ -62,8 +68,8 @@ def paper_scores(days: np.ndarray, fraud: np.ndarray, trained: int) -> dict[str,
     """Each of the paper's Poisson models' probabilities, for one client's rows after `trained`."""
     scores = {}
     for degree, form in enumerate(FORMS):
-        scores[f"{form}Static"] = _probabilities(days, fraud, trained, degree, False)
-        scores[f"{form}Dynamic"] = _probabilities(days, fraud, trained, degree, True)
+        scores[f"{form}Static"] = _probabilities(days, fraud, trained, degree, dynamic=False)
+        scores[f"{form}Dynamic"] = _probabilities(days, fraud, trained, degree, dynamic=True)
     return scores
 
 
@@ -72,10 +78,13 @@ def _probabilities(
     days: np.ndarray, fraud: np.ndarray, trained: int, degree: int, dynamic: bool
 ) -> np.ndarray:
     """Time counts from the first transaction of the window, which slides on if `dynamic`."""
-    probabilities, frauds = np.empty(days.size - trained), np.flatnonzero(fraud)
+    probabilities = np.empty(days.size - trained)
+    frauds = np.flatnonzero(fraud)
     for step in range(probabilities.size):
         first = step if dynamic else 0
-        origin, end, row = days[first], first + trained, trained + step
+        end = first + trained
+        origin = days[first]
+        row = trained + step
         seen = frauds[np.searchsorted(frauds, first) : np.searchsorted(frauds, end)]
         a, b, c = fit(days[seen] - origin, days[end - 1] - origin, degree)
         expected = compensator(a, b, c, days[row - 1] - origin, days[row] - origin)
@@ -84,8 +93,11 @@ def _probabilities(
 
 
 @njit(cache=True)
-def _faded_frauds(waits: np.ndarray, fraud: np.ndarray, window: float) -> np.ndarray:
-    """Before each row. Clients follow one another, and each one's first wait is NaN."""
+def _decayed_fraud_counts(waits: np.ndarray, fraud: np.ndarray, window: float) -> np.ndarray:
+    """The client's frauds before each row, decaying exponentially with their age.
+
+    The rows are grouped by client, and each client's first wait is NaN.
+    """
     counts = np.zeros(waits.size)
     for row in np.flatnonzero(~np.isnan(waits)):
         counts[row] = (counts[row - 1] + fraud[row - 1]) * math.exp(-waits[row] / window)
@@ -93,47 +105,58 @@ def _faded_frauds(waits: np.ndarray, fraud: np.ndarray, window: float) -> np.nda
 
 
 def _with_adaptive_inputs(rows: pl.DataFrame, settings: Settings) -> pl.DataFrame:
-    long, short = settings.long_window / DAY, settings.short_window / DAY
+    long = settings.long_window / DAY
+    short = settings.short_window / DAY
     rows = rows.sort("client_id", maintain_order=True).select(
         "client_id",
         "days",
         "fraud",
-        training=_TRAINING.over("client_id"),
+        training=_IS_TRAINING.over("client_id"),
         wait=pl.col("days").diff().over("client_id"),
         exposure=long * (1 - (-pl.col("days") / long).exp()),
     )
-    waits, fraud = rows["wait"].to_numpy(), rows["fraud"].to_numpy()
+    waits = rows["wait"].to_numpy()
+    fraud = rows["fraud"].to_numpy()
     return rows.with_columns(
         pl.col("wait").clip(1 / DAY, long).fill_null(1.0),
-        frauds=_faded_frauds(waits, fraud, long),
-        recent=_faded_frauds(waits, fraud, short),
+        frauds=_decayed_fraud_counts(waits, fraud, long),
+        recent=_decayed_fraud_counts(waits, fraud, short),
     )
 
 
 def _fit_prior(history: History, clients: pl.DataFrame) -> adaptive.Adaptive:
-    """On the training parts of clients with and without fraud."""
+    """Fitted on the training parts of clients with and without fraud."""
     rows = _with_adaptive_inputs(transactions_of_clients(history, clients), history.settings)
     rows = rows.filter("training")
     frauds, recent, exposure, wait = rows["frauds", "recent", "exposure", "wait"].to_numpy().T
-    evidence = Evidence(rows["fraud"].to_numpy(), np.ones(rows.height), np.ones(rows.height))
+    evidence = Evidence(
+        rows["fraud"].to_numpy(), maturity=np.ones(rows.height), weight=np.ones(rows.height)
+    )
     return adaptive.Adaptive.fit(frauds, recent, exposure, wait, evidence)
 
 
-def _results(history: History, clients: pl.DataFrame, prior: adaptive.Adaptive) -> Iterator[Row]:
-    rng, groups = np.random.default_rng(0), dict(clients["client_id", "group"].iter_rows())
+def _client_metrics(
+    history: History, clients: pl.DataFrame, prior: adaptive.Adaptive
+) -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    groups = dict(clients["client_id", "group"].iter_rows())
     rows = _with_adaptive_inputs(transactions_of_clients(history, clients), history.settings)
-    for own in rows.partition_by("client_id"):
-        fraud, trained = own["fraud"].to_numpy(), int(own["training"].sum())
-        frauds, recent, exposure, wait = own["frauds", "recent", "exposure", "wait"].to_numpy().T
-        rate, outcomes = adaptive.intensity(prior, frauds, recent, exposure), fraud[trained:]
-        scores = paper_scores(own["days"].to_numpy(), fraud, trained) | {
+    for client_rows in rows.partition_by("client_id"):
+        fraud = client_rows["fraud"].to_numpy()
+        trained = int(client_rows["training"].sum())
+        frauds, recent, exposure, wait = (
+            client_rows["frauds", "recent", "exposure", "wait"].to_numpy().T
+        )
+        rate = adaptive.intensity(prior, frauds, recent, exposure)
+        outcomes = fraud[trained:]
+        scores = paper_scores(client_rows["days"].to_numpy(), fraud, trained) | {
             "Adaptive": -np.expm1(-rate * wait)[trained:],
             "Naive": np.full(outcomes.size, fraud[:trained].mean()),
             "Random": rng.random(outcomes.size),
         }
         for model, score in scores.items():
             yield {
-                "group": groups[own["client_id"][0]],
+                "group": groups[client_rows["client_id"][0]],
                 "model": model,
                 "roc_auc": roc_auc(outcomes, score),
                 "average_precision": average_precision(outcomes, score),
@@ -150,7 +173,7 @@ def _summary(results: pl.DataFrame, metric: str) -> list[Row]:
     )
 
 
-def _gains(precisions: list[Row]) -> list[Row]:
+def _gains_over_naive(precisions: list[Row]) -> list[Row]:
     naive = {row["group"]: row["mean"] for row in precisions if row["model"] == "Naive"}
     gains: dict[str, Row] = {}
     for row in precisions:
