@@ -72,6 +72,8 @@ _WINSOR_DEVIATIONS = 3.0  # An amount is cut to this before it enters the profil
 _NEW_CURRENCY_STREAK = 8  # After so many in another currency, the profile starts again in it.
 _TINY_SHARE = 0.1  # Of the usual amount.
 _MAX_RATIO = 1e6
+_YOUNG_PROFILE = 3  # Amounts. So few may not be typical of the client.
+CARD_CHECK_AMOUNT = 2.5  # In major units. Cards are verified, and tested, with about this or less.
 
 
 def compute(context: Context, features: np.ndarray) -> None:
@@ -125,7 +127,19 @@ def _follow_currency(client: Any, unit: float) -> bool:
 
 
 @kernel
+def _drop_misleading_start(client: Any, value: float) -> None:
+    """Forget a young profile that later amounts contradict. Winsorising would else defend it."""
+    mean, previous = client["profile_mean"], client["previous_amount"]
+    if mean <= CARD_CHECK_AMOUNT and value > 5 * mean:
+        client["profile_count"] = client["previous_amount"] = 0
+    elif previous > 0 and (min(previous, value) > 3 * mean or max(previous, value) < mean / 10):
+        client["profile_count"], client["profile_mean"], client["profile_variance"] = 1, previous, 0
+
+
+@kernel
 def _observe_amount(client: Any, visit: Any, value: float, short_window: float, row: Any) -> None:
+    if value > 0 and 0 < client["profile_count"] <= _YOUNG_PROFILE:
+        _drop_misleading_start(client, value)
     client["day_spend"] += value * fade(visit["lateness"], DAY)
     row["day_spend"] = client["day_spend"]
 

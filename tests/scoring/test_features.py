@@ -45,6 +45,22 @@ def test_one_huge_amount_barely_moves_the_usual_one(driver):
     assert driver.features(transaction(31, 31))["usual_amount"] < 52
 
 
+@pytest.mark.parametrize("first", [[0.01], [1.0], [0, 0.01, 1.0], [2.0], [9_000]])
+@pytest.mark.parametrize("usual", [50, 700])
+def test_an_untypical_first_payment_raises_no_alerts_later(first, usual):
+    amounts = [*first, *(usual * (0.9 + n % 5 / 20) for n in range(40))]
+    driver = Driver()
+    driver.score(*(transaction(n, n, amount=amount) for n, amount in enumerate(amounts)))
+    assert not driver.alerts
+    assert driver.features(transaction(99, 99))["usual_amount"] == pytest.approx(usual, rel=0.35)
+
+
+def test_a_profile_that_began_too_low_costs_one_alert_at_most():
+    driver = Driver()
+    driver.score(*(transaction(n, n, amount=9_000 + n if n else 100) for n in range(40)))
+    assert [alert["transaction_id"] for alert in driver.alerts] == ["t-1"]
+
+
 @pytest.mark.parametrize(
     "odd", [{"amount": -5_000}, {"amount": 0}, {"amount": 9_899, "currency": "JPY"}]
 )
