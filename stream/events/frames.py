@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from stream.events.messages import BLOCKED, FRAUD
-from stream.events.money import Money
+from stream.events.money import AmountConverter
 from stream.records.schema import Schema
 from stream.records.scored import LABEL
 from stream.records.text import keys_of
@@ -44,7 +44,7 @@ def transactions_of(frame: pl.DataFrame, settings: Settings) -> Transactions:
     batch.rows["timestamp"] = batch.rows["time"] = batch.rows["arrival"] = times
     batch.rows["offset"] = np.arange(frame.height)
     batch.rows["amount"] = frame["amount"].to_numpy()
-    Money(settings).convert(batch.rows)
+    AmountConverter(settings).convert(batch.rows)
     return batch
 
 

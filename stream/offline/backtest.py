@@ -20,7 +20,7 @@ _KEPT = ("fraud_probability", "intensity_probability", "alert", "value", "unit")
 @dataclass(frozen=True)
 class Backtest:
     """`scored` is the history, less repeated transactions, with the fields of a score, `value` and
-    `unit` (see `Money`). Its nth row is row n of `replay.learner.archive`, while that keeps it."""
+    `unit` (see `AmountConverter`). Its nth row is row n of `replay.learner.archive`, while that keeps it."""
 
     scored: pl.LazyFrame
     replay: Replay

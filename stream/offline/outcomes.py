@@ -17,7 +17,7 @@ _THRESHOLDS = np.array([n / 10**power for power in range(3, 10) for n in range(1
 
 
 class CurrencyCount(NamedTuple):
-    unit: float  # As in `Money`: values are comparable where their units are equal.
+    unit: float  # As in `AmountConverter`: values are comparable where their units are equal.
     code: str | None
     rows: int
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from stream.errors import InputError
-from stream.events.decoding import LabelDecoder
+from stream.events import values
+from stream.events.decoding import LabelDecoder, TransactionDecoder
 from stream.events.extraction import dead_letter
 from stream.events.messages import FRAUD
 from stream.records.batches import split_to_fit
@@ -42,7 +43,13 @@ BAD = {
     "cut short": (TEXT[:-5], "not_json"),
     "bad UTF-8": (TEXT.replace(b'"c"', b'"\xff\xfe"'), "not_json"),
     "a lone surrogate": (TEXT.replace(b'"c"', rb'"\ud800x"'), "not_json"),
-    "NaN": (changed(amount=math.nan), "not_json"),
+    "NaN": (changed(amount=math.nan), "missing_field"),
+    "brackets that never close": (b'{"x":' + b"[" * 995, "too_large"),
+    "a time with a lone surrogate": (changed(timestamp="2026-03-01\ud83d"), "invalid_field"),
+    "a huge exponent": (TEXT.replace(b"50.0", b"1e" + b"9" * 400), "invalid_field"),
+    "5,000 digits": (TEXT.replace(b'"c"', b"9" * 5_000), "invalid_field"),
+    "the last moment of 9999": (changed(timestamp="9999-12-31T23:59:59-23:59"), "future"),
+    "a currency that grows in upper case": (changed(currency="ΐ" * 128), "too_large"),
     "NaN in quotes": (changed(amount="NaN"), "invalid_field"),
     "1e999": (TEXT.replace(b"50.0", b"1e999"), "invalid_field"),
     "a huge whole amount": (changed(amount=10**400), "invalid_field"),
@@ -101,6 +108,12 @@ def test_the_dead_letter_of_a_huge_record_is_small_enough_to_send():
         changed(amount=50),
         changed(merchant_id=None, attributes=None, unknown={"a": [1, {"b": 2}]}),
         changed(note="{[" * 600),
+        changed(name="Zoë \ud83d"),
+        changed(name="\ude00\ud83d\ud83d\ude00 \\ud83d"),
+        changed(**{"\ud83d": 1}),
+        changed(attributes={"name": "\ud83d", "age": math.nan}),
+        changed(postcode=math.nan, limits=[math.inf, -math.inf], merchant_id=math.nan),
+        changed(category=["shops", "books"], type={"code": 1}, channel=True, country=1.5),
         changed(items=[{"n": n} for n in range(600)]),
         changed(timestamp="2026-03-01T00:00:00Z"),
         changed(timestamp="2026-03-01t00:00:00z"),
@@ -115,6 +128,44 @@ def test_the_dead_letter_of_a_huge_record_is_small_enough_to_send():
 )
 def test_other_spellings_of_a_transaction_give_the_same_row(message):
     assert as_bytes(decode([message])[0]) == as_bytes(decode([GOOD])[0])
+
+
+def test_repairing_a_record_leaves_its_other_text_as_it_was():
+    message = changed(client_id='NaN "NaN" \\ud83d 😀', merchant_id="Caf\ud83d", x=math.nan)
+    batch, _ = decode([message])
+    assert batch.text.rows()[0][1:3] == ['NaN "NaN" \\ud83d 😀', "Caf\ufffd"]
+
+
+def test_a_list_is_refused_where_the_mapping_asks_for_that_field():
+    _, refused = decode([changed(tags=["shops"])], map="category=tags")
+    assert refused[0].detail == "category: expected text or a whole number, got ['shops']"
+
+
+@pytest.mark.parametrize("error", [RecursionError, SystemError, OSError("\ud83d")])
+@pytest.mark.parametrize("decoder_type", [TransactionDecoder, LabelDecoder])
+def test_an_unforeseen_error_costs_only_the_record_that_causes_it(monkeypatch, decoder_type, error):
+    read_id = values.read_id
+
+    def failing_read_id(value):
+        if value in (3, 6):
+            raise error
+        return read_id(value)
+
+    monkeypatch.setattr(values, "read_id", failing_read_id)
+    messages = [changed(transaction_id=number, outcome="fraud") for number in range(8)]
+    decoded, refused = decoder_type(Settings()).decode(encoded([*messages, b""]), np.full(9, NOW))
+    causes = {row: refusal.cause for row, refusal in refused.items()}
+    assert causes == {3: "invalid_field", 6: "invalid_field", 8: "empty"}
+    rows = getattr(decoded, "rows", decoded)
+    assert np.delete(rows["transaction"], [3, 6, 8]).tolist() == keys_of("012457").tolist()
+    (letter,) = to_json([dead_letter(refused[3], "topic", 0, 3, b"x")])
+    assert "could not be read" in json.loads(letter)["detail"]
+
+
+def test_an_error_that_no_record_causes_is_not_turned_into_dead_letters(monkeypatch):
+    monkeypatch.setattr(values, "EARLIEST_TIME", None)
+    with pytest.raises(TypeError):
+        decode([GOOD, GOOD])
 
 
 def test_a_time_without_an_offset_is_in_the_configured_zone():
@@ -189,11 +240,11 @@ def test_a_mapping_that_contradicts_itself_is_refused():
 def test_attributes_are_numbers_or_categories_and_may_be_missing():
     given = [{"a": 4, "b": "x", "c": 5411, "d": "2.5"}, {"a": True, "b": None, "c": "5411"}, {}]
     messages = [changed(attributes=attributes) for attributes in given]
-    values = decode(messages, attributes="a,b,c:category,d:number")[0].attributes
-    assert values[:2, 0].tolist() == [4, 1]
-    assert values[0, 1] >= CATEGORY_FLOOR and values[0, 2] == values[1, 2] >= CATEGORY_FLOOR
-    assert values[0, 3] == 2.5
-    assert np.isnan(values[2]).all() and np.isnan(values[1, [1, 3]]).all()
+    read = decode(messages, attributes="a,b,c:category,d:number")[0].attributes
+    assert read[:2, 0].tolist() == [4, 1]
+    assert read[0, 1] >= CATEGORY_FLOOR and read[0, 2] == read[1, 2] >= CATEGORY_FLOOR
+    assert read[0, 3] == 2.5
+    assert np.isnan(read[2]).all() and np.isnan(read[1, [1, 3]]).all()
 
 
 def test_only_a_configured_rate_puts_two_currencies_in_one_unit():
@@ -249,6 +300,6 @@ def test_a_label_takes_the_time_of_its_record_unless_it_states_one():
     decoder = LabelDecoder(make_settings(label_map="transaction_id=of.id"))
     rows, refused = decoder.decode(encoded(messages), np.full(5, NOW))
     key = keys_of(["7"]).item()
-    assert rows[:2].tolist() == [(key, NOW, FRAUD), (key, START, FRAUD)]
+    assert rows[:2].tolist() == [(key, NOW, FRAUD, 0), (key, START, FRAUD, 0)]
     causes = {row: refusal.cause for row, refusal in refused.items()}
     assert causes == {2: "invalid_field", 3: "missing_field", 4: "future"}
