@@ -41,7 +41,7 @@ channels:
     address: alerts
     messages:
       alert:
-        summary: A score worth acting on, keyed by client.
+        summary: A review or a decline, keyed by client.
         payload:
           $ref: '#/components/schemas/Alert'
         bindings:
@@ -235,6 +235,16 @@ components:
           type: boolean
         model:
           type: string
+        decision:
+          enum:
+          - approve
+          - decline
+          - review
+        rules:
+          description: The names of the lists and the rules that matched.
+          type: array
+          items:
+            type: string
       required:
       - transaction_id
       - client_id
@@ -243,9 +253,11 @@ components:
       - intensity_probability
       - alert
       - model
+      - decision
+      - rules
     Alert:
       title: Alert
-      description: A score worth acting on, keyed by client.
+      description: A review or a decline, keyed by client.
       type: object
       properties:
         transaction_id:
@@ -266,6 +278,16 @@ components:
           type: boolean
         model:
           type: string
+        decision:
+          enum:
+          - approve
+          - decline
+          - review
+        rules:
+          description: The names of the lists and the rules that matched.
+          type: array
+          items:
+            type: string
         amount:
           type: number
         currency:
@@ -291,6 +313,8 @@ components:
       - intensity_probability
       - alert
       - model
+      - decision
+      - rules
       - amount
       - currency
       - merchant_id

@@ -101,8 +101,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     margin: Annotated[float, about("policy", "The share of a good sale that is earned.", gt=0, le=1)] = 0.10
     loss: Annotated[float, about("policy", "The share of a fraud's amount that is lost.", gt=0, le=100)] = 1.00
-    alert_threshold: Annotated[Annotated[float, Meta(ge=0, le=1)] | None, about("policy", "Alert above this probability. Unset: margin / (margin + loss).")] = None
-    alerts_per_day: Annotated[Annotated[int, Meta(ge=1)] | None, about("policy", "The most alerts in a UTC day. The largest expected losses are kept.")] = None
+    chargeback_fee: Annotated[float, about("policy", "What each approved fraud costs beyond its amount, in `currency`.", ge=0, lt=1e12)] = 0.0
+    review_cost: Annotated[Annotated[float, Meta(ge=0, lt=1e12)] | None, about("policy", "What one review costs, in `currency`. Unset: a trained model only approves or declines.")] = None
+    alert_threshold: Annotated[Annotated[float, Meta(ge=0, le=1)] | None, about("policy", "Approve up to this probability, and no further. Unset: while approving is worth most.")] = None
+    alerts_per_day: Annotated[Annotated[int, Meta(ge=1)] | None, about("policy", "The most alerts, and so reviews, in a UTC day. The largest expected losses are kept. A decline stands without its alert.")] = None
 
     decider: Annotated[Literal["stack", "trees", "mixed", "intensity"], about("model", "The model behind fraud_probability.")] = "stack"
     intensity: Annotated[Literal["adaptive", "homogeneous", "linear", "quadratic"], about("model", "The form behind intensity_probability.")] = "adaptive"

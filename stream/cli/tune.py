@@ -13,7 +13,7 @@ from stream.cli.reading import opened, progress
 from stream.errors import InputError
 from stream.settings import Settings
 
-_REQUIRED_PACKAGES = ("optuna", "mlflow", "tomli_w")
+_REQUIRED_PACKAGES = ("optuna", "mlflow")
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, get_args
 from msgspec import Meta, Struct
 
 from stream.display import printable
+from stream.records.decisions import Decision
 from stream.settings import MAX_ATTRIBUTES
 
 Id = Annotated[str | int, Meta(description='Up to 256 bytes. 7 and "7" are the same id.')]
@@ -59,6 +60,10 @@ class Score(Struct, gc=False):
     intensity_probability: Probability
     alert: bool
     model: str
+    decision: Decision
+    rules: Annotated[
+        tuple[str, ...], Meta(description="The names of the lists and the rules that matched.")
+    ]
 
 
 class Reason(Struct, gc=False):
@@ -71,7 +76,7 @@ class Reason(Struct, gc=False):
 
 
 class Alert(Score, gc=False):
-    """A score worth acting on, keyed by client."""
+    """A review or a decline, keyed by client."""
 
     amount: float
     currency: str | None
@@ -82,10 +87,11 @@ class Alert(Score, gc=False):
     def as_line(self) -> str:
         """For a terminal."""
         amount = f"{self.amount:,.2f} {self.currency or ''}".strip()
+        rules = f" ({', '.join(self.rules)})" if self.rules else ""
         reasons = "; ".join(reason.text for reason in self.reasons)
         return printable(
             f"{self.timestamp:%Y-%m-%d %H:%M:%S}  {self.fraud_probability:4.0%}  {amount:>10}  "
-            f"{self.transaction_id}  client {self.client_id}: {reasons}"
+            f"{self.transaction_id}  client {self.client_id}  {self.decision}{rules}: {reasons}"
         )
 
 

@@ -11,7 +11,7 @@ import polars as pl
 from stream.events.history import History
 from stream.offline.backtest import Backtest
 from stream.offline.incumbent import IncumbentComparison
-from stream.offline.metrics import average_precision, log_loss, roc_auc
+from stream.offline.measures import average_precision, log_loss, roc_auc
 from stream.offline.outcomes import HAS_OUTCOME, Outcomes, count_currencies
 from stream.scoring.model import PRIOR
 from stream.settings import DAY

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream.offline.metrics import average_precision, profit_if_approved, roc_auc, stakes
+from stream.offline.measures import average_precision, profit_if_approved, roc_auc, stakes
 from stream.offline.outcomes import Outcomes
 from stream.settings import Settings
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from stream.events.money import unit_of
-from stream.offline.metrics import Confusion, Profit, profit_if_approved
+from stream.offline.measures import Confusion, Profit, profit_if_approved
 from stream.settings import Settings
 
 HAS_OUTCOME = pl.col("fraud").is_not_null()

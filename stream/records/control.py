@@ -2,6 +2,7 @@
 
 import msgspec
 
+from stream.records.decisions import Rulebook
 from stream.records.envelope import Record
 from stream.records.risk import Stamp
 from stream.records.schema import Schema
@@ -27,6 +28,8 @@ class Refit(Record):
 class Pin(Record):
     stamp: int
     model: bytes | None  # None removes the pin.
+    author: str = ""
+    time: float = 0.0
 
 
 class Claim(Record):
@@ -48,4 +51,4 @@ class SchemaChange(Record):
     schema: Schema
 
 
-ModelRecord = Refit | Pin | Claim | Deployment | SchemaChange
+ModelRecord = Refit | Pin | Claim | Deployment | SchemaChange | Rulebook

@@ -3,6 +3,7 @@
 import msgspec
 
 from stream.records.control import Pin, Refit
+from stream.records.decisions import ListChanges, Policy, Rulebook
 from stream.records.envelope import Record
 from stream.records.risk import Risk
 from stream.records.schema import Schema
@@ -15,9 +16,7 @@ class ScoringConfig(msgspec.Struct, frozen=True, array_like=True, forbid_unknown
 
     schema: Schema
     shards: int
-    threshold: float
-    loss: float
-    alerts_per_day: int | None
+    policy: Policy
     adaptive_intensity: bool
     short_window: float
     long_window: float
@@ -31,9 +30,7 @@ class ScoringConfig(msgspec.Struct, frozen=True, array_like=True, forbid_unknown
         return cls(
             schema=schema or Schema.of(settings),
             shards=settings.shards,
-            threshold=settings.threshold,
-            loss=settings.loss,
-            alerts_per_day=settings.alerts_per_day,
+            policy=Policy.of(settings),
             adaptive_intensity=settings.intensity == "adaptive",
             short_window=float(settings.short_window),
             long_window=float(settings.long_window),
@@ -49,10 +46,11 @@ class Arrivals(Record):
     config: ScoringConfig
     transactions: Transactions
     sources: tuple[str, ...] = ()  # What each row's `source` stands for. A file has none.
+    received_at: float = 0.0  # When intake read them, by its own clock.
 
 
 class Seeded(Record):
     """The first record of a bootstrapped shard's log: what came before is only in a snapshot."""
 
 
-LogRecord = Arrivals | Risk | Refit | Pin
+LogRecord = Arrivals | Risk | Refit | Pin | Rulebook | ListChanges

@@ -21,11 +21,14 @@ VERSIONS = {
     "Claim": 1,
     "Deployment": 2,
     "Labels": 1,
+    "ListChanges": 2,
+    "ListEntry": 2,
     "Model": 1,
     "Pin": 1,
     "Progress": 2,
     "Refit": 1,
     "Risk": 1,
+    "Rulebook": 2,
     "SchemaChange": 2,
     "Scored": 2,
     "Seeded": 1,
@@ -82,6 +85,7 @@ _RENAMED_CLIENT_COLUMNS_1 = {
     "countries": "recent_countries",
 }
 _ATTRIBUTE_PREFIX_1 = "attributes."
+_DEFAULT_MARGIN_1 = 0.1  # It was not stored, and plays no part beside a fixed threshold.
 
 
 def _schema_1(attributes: list[str]) -> list:
@@ -106,9 +110,12 @@ def _without_entity_columns_1(rows: Any) -> np.ndarray:
 
 
 def _arrivals_1(record: list) -> list:
-    tag, (attributes, *config), (rows, *values_and_text), sources = record
+    tag, old_config, (rows, *values_and_text), sources = record
+    attributes, shards, threshold, loss, alerts_per_day, *unchanged = old_config
+    policy = [_DEFAULT_MARGIN_1, loss, threshold, alerts_per_day]
+    config = [_schema_1(attributes), shards, policy, *unchanged]
     transactions = [_without_entity_columns_1(rows), *values_and_text]
-    return [tag, [_schema_1(attributes), *config], transactions, sources]
+    return [tag, config, transactions, sources]
 
 
 def _deployment_1(record: list) -> list:
@@ -119,7 +126,9 @@ def _deployment_1(record: list) -> list:
 def _scored_1(record: list) -> list:
     tag, shard, sequence, names, rows, features, text = record
     schema = _schema_of_features_1(names)
-    return [tag, shard, sequence, names, _without_entity_columns_1(rows), features, text, schema]
+    rows = _without_entity_columns_1(rows)
+    no_rules = [np.zeros(rows.size, "u1"), np.arange(rows.size + 1, dtype="i4")]
+    return [tag, shard, sequence, names, rows, features, text, schema, no_rules]
 
 
 def _progress_1(progress: dict) -> dict:
@@ -139,7 +148,7 @@ def _snapshot_1(snapshot: dict) -> dict:
         "risks": snapshot["risks"],
         "risk_stamp": snapshot["decisions"].pop("risk_stamp"),
         "duplicates": _duplicates_1(snapshot["repeats"], clients),
-        "daily_cap": _daily_cap_1(decode_array(snapshot["budget"])[0]),
+        "decider": {"daily_cap": _daily_cap_1(decode_array(snapshot["budget"])[0])},
         "active_model": snapshot["decisions"],
     }
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
+from stream.records.decisions import NOT_RECORDED
 from stream.records.envelope import Record
 from stream.records.rows import Column, RowType
 from stream.records.schema import Schema
@@ -23,6 +24,10 @@ SCORED = RowType(
     Column("model", "u4"),
     Column("ordinary", "?"),  # Neither the amount nor the client's recent ones were a surprise.
     Column("alert", "?"),
+    Column("amount", "f8", np.nan),  # As it was sent, where `value` is converted.
+    Column("decision", "u1", NOT_RECORDED),
+    Column("model_decision", "u1", NOT_RECORDED),  # Before the rules, the lists and the daily cap.
+    Column("rules_id", "u4"),  # Of the rules that were in force.
 )
 
 LABEL = RowType(
@@ -43,6 +48,7 @@ class Scored(Record):
     features: np.ndarray  # One row for each feature, which compresses best.
     text: Text
     schema: Schema
+    rules: Text  # The names of the lists and rules that matched, with commas between.
 
     def __post_init__(self) -> None:
         self.rows = SCORED.restore(self.rows)
@@ -57,6 +63,7 @@ class Scored(Record):
             rows=SCORED.concatenate([part.rows for part in parts]),
             features=np.hstack([part.features for part in parts]),
             text=Text.concatenate([part.text for part in parts]),
+            rules=Text.concatenate([part.rules for part in parts]),
         )
 
     def __len__(self) -> int:
@@ -64,7 +71,7 @@ class Scored(Record):
 
     @property
     def nbytes(self) -> int:
-        return self.rows.nbytes + self.features.nbytes + self.text.nbytes
+        return self.rows.nbytes + self.features.nbytes + self.text.nbytes + self.rules.nbytes
 
     def take(self, rows: np.ndarray) -> "Scored":
         """`rows` must be consecutive."""
@@ -74,6 +81,7 @@ class Scored(Record):
             rows=self.rows.take(rows),
             features=self.features.take(rows, 1),
             text=self.text.take(rows),
+            rules=self.rules.take(rows),
         )
 
 

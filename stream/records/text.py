@@ -39,6 +39,11 @@ class Text(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
         return cls(np.concatenate([part.buffer for part in parts]), sizes.cumsum(dtype=np.int32))
 
     @classmethod
+    def empty(cls, rows: int) -> "Text":
+        """Rows of one empty field."""
+        return cls(np.zeros(rows, np.uint8), np.arange(rows + 1, dtype=np.int32))
+
+    @classmethod
     def gather(cls, buffer: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> "Text":
         """From rows that lie anywhere in a buffer."""
         return cls(*_gather(buffer, starts, ends))
@@ -53,6 +58,13 @@ class Text(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     def rearranged(self, fields: np.ndarray) -> "Text":
         """With these fields in this order. -1 stands for an empty one."""
         return Text(*_take_fields(self.buffer, self.bounds, fields))
+
+    def joined_by_group(self, rows: np.ndarray, groups: np.ndarray, count: int) -> "Text":
+        """Of text with one field: for each of `count` groups, its rows with commas between.
+
+        Row `rows[i]` belongs to group `groups[i]`.
+        """
+        return Text(*_join_groups(self.buffer, self.bounds, rows, groups, count))
 
     def column(self, field: int) -> bytes:
         """One field of every row, with zero bytes between."""
@@ -157,3 +169,26 @@ def _take_fields(buffer: np.ndarray, bounds: np.ndarray, fields: np.ndarray) -> 
             size += 1
         taken_bounds[row + 1] = size
     return taken[:size], taken_bounds
+
+
+@njit(cache=True, nogil=True)
+def _join_groups(
+    buffer: np.ndarray, bounds: np.ndarray, rows: np.ndarray, groups: np.ndarray, count: int
+) -> tuple:
+    sizes = np.zeros(count, np.int32)
+    for i, row in enumerate(rows):
+        sizes[groups[i]] += bounds[row + 1] - bounds[row]
+    joined_bounds = np.zeros(count + 1, np.int32)
+    for group in range(count):
+        joined_bounds[group + 1] = joined_bounds[group] + max(sizes[group], 1)
+
+    joined = np.zeros(joined_bounds[-1], np.uint8)
+    ends = joined_bounds[:-1].copy()
+    for i, row in enumerate(rows):
+        group = groups[i]
+        if ends[group] > joined_bounds[group]:
+            joined[ends[group] - 1] = ord(",")  # In place of the zero that ended the last one.
+        for position in range(bounds[row], bounds[row + 1]):
+            joined[ends[group]] = buffer[position]
+            ends[group] += 1
+    return joined, joined_bounds

@@ -1,18 +1,20 @@
 """What a shard made of some transactions, and the public messages that say so."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import repeat
 
 import msgspec
 import numpy as np
 
 from stream.events.messages import Alert, Score
-from stream.records.log import ScoringConfig
+from stream.records.decisions import DECISIONS, Policy
 from stream.records.schema import STANDARD_TEXT_FIELDS
 from stream.records.scored import Scored
 from stream.records.transactions import Transactions
+from stream.scoring.decider import Matches
 from stream.scoring.model import Model
 from stream.scoring.reasons import FeatureReader
 
@@ -27,7 +29,8 @@ class Outputs:
     transactions: Transactions
     scored: Scored
     model: Model
-    config: ScoringConfig
+    policy: Policy
+    matches: Matches
     duplicates: int
 
     def scores(self) -> list[Score]:
@@ -43,6 +46,8 @@ class Outputs:
                 rows["intensity_probability"].tolist(),
                 rows["alert"].tolist(),
                 repeat(self.model.name),
+                map(DECISIONS.__getitem__, rows["decision"].tolist()),
+                self._rule_names(),
             )
         )
 
@@ -63,7 +68,7 @@ class Outputs:
         alerts = []
         for i, index in enumerate(indices.tolist()):
             score = scores[index]
-            expected_loss = score.fraud_probability * max(amounts[i], 0) * self.config.loss
+            expected_loss = score.fraud_probability * max(amounts[i], 0) * self.policy.loss
             alert = Alert(
                 **msgspec.structs.asdict(score),
                 amount=amounts[i],
@@ -75,9 +80,19 @@ class Outputs:
             alerts.append(alert)
         return alerts
 
+    def _rule_names(self) -> Iterable[tuple[str, ...]]:
+        if not self.matches.matched.any():
+            return repeat(())
+        return map(split_names, self.scored.rules.column(0).split(b"\0"))
+
     @cached_property
     def _client_ids(self) -> bytes:
         return self.scored.text.column(_CLIENT_ID)
+
+
+@lru_cache(4_096)
+def split_names(joined: bytes) -> tuple[str, ...]:
+    return tuple(joined.decode().split(",")) if joined else ()
 
 
 def to_json(messages: list) -> list[bytes]:

@@ -13,15 +13,17 @@ from stream.features import amounts
 from stream.features.catalogue import catalogue_of
 from stream.features.family import Context
 from stream.features.stacking import update_expected_frauds
+from stream.records.decisions import ListChanges, Rulebook
 from stream.records.keyed_table import SavedTable
 from stream.records.log import Arrivals, LogRecord, ScoringConfig
 from stream.records.risk import Risk, Stamp
 from stream.records.schema import CLIENT
 from stream.records.scored import SCORED, Scored
+from stream.records.text import Text
 from stream.records.transactions import Transactions
 from stream.scoring.active_model import ActiveModel
 from stream.scoring.clients import Clients, SavedClients
-from stream.scoring.daily_cap import DailyCap, SavedDailyCap
+from stream.scoring.decider import Decider, SavedDecider
 from stream.scoring.duplicates import Duplicates, SavedDuplicates
 from stream.scoring.outputs import Outputs
 from stream.scoring.risks import Risks
@@ -34,7 +36,7 @@ class Snapshot(msgspec.Struct, forbid_unknown_fields=True):
     risks: SavedTable | None = None
     risk_stamp: Stamp = (-1, 0)
     duplicates: SavedDuplicates = msgspec.field(default_factory=SavedDuplicates)
-    daily_cap: SavedDailyCap = msgspec.field(default_factory=SavedDailyCap)
+    decider: SavedDecider = msgspec.field(default_factory=SavedDecider)
     active_model: ActiveModel = msgspec.field(default_factory=ActiveModel)
 
 
@@ -46,7 +48,7 @@ class Scorer:
         self.risks = Risks(snapshot.risks, snapshot.risk_stamp)
         self.duplicates = Duplicates(snapshot.duplicates)
         self.active_model = snapshot.active_model
-        self._daily_cap = DailyCap(snapshot.daily_cap)
+        self.decider = Decider(shard, snapshot.decider)
 
     def snapshot(self) -> Snapshot:
         """A copy, which later records leave alone."""
@@ -55,14 +57,19 @@ class Scorer:
             risks=self.risks.table.save(),
             risk_stamp=self.risks.stamp,
             duplicates=self.duplicates.save(),
-            daily_cap=self._daily_cap.save(),
+            decider=self.decider.save(),
             active_model=copy(self.active_model),
         )
 
     @property
     def nbytes(self) -> int:
         """About the size of a snapshot."""
-        tables = self.clients.table, self.risks.table, self.duplicates.recent_ids
+        tables = (
+            self.clients.table,
+            self.risks.table,
+            self.duplicates.recent_ids,
+            self.decider.lists.table,
+        )
         return sum(table.nbytes for table in tables)
 
     def apply(self, record: LogRecord) -> Outputs | None:
@@ -70,26 +77,35 @@ class Scorer:
             return self.score(record)
         if isinstance(record, Risk):
             self.risks.update(record)
+        elif isinstance(record, Rulebook):
+            self.decider.follow(record)
+        elif isinstance(record, ListChanges):
+            self.decider.lists.update(record)
         else:
             self.active_model.follow(record)
         return None
 
     def score(self, arrivals: Arrivals) -> Outputs:
         config, batch = arrivals.config, arrivals.transactions
+        schema, model = config.schema, self.active_model.model
         sequence = self.duplicates.admitted
         new_rows, duplicates = self.duplicates.admit(arrivals)
         if new_rows.size < len(batch):
             batch = batch.take(new_rows)
 
-        rows, features = self._score_in_parts(batch, config)
-        if config.alerts_per_day:
-            self._apply_daily_cap(rows, config.alerts_per_day, config.shards)
-        names = catalogue_of(config.schema).names
-        scored = Scored(self.shard, sequence, names, rows, features, batch.text, config.schema)
-        return Outputs(batch, scored, self.active_model.model, config, duplicates)
+        keys = {
+            entity.field: schema.keys_in(batch.text, entity.field) for entity in schema.entities
+        }
+        keys[CLIENT.field] = batch.rows["client"]
+        rows, features = self._score_in_parts(batch, keys, config)
+        names, no_rules = catalogue_of(schema).names, Text.empty(len(batch))
+        scored = Scored(self.shard, sequence, names, rows, features, batch.text, schema, no_rules)
+        self.decider.lists.advance(arrivals.received_at)
+        matches = self.decider.decide(scored, keys, model, config)
+        return Outputs(batch, scored, model, self.decider.policy(config), matches, duplicates)
 
     def _score_in_parts(
-        self, batch: Transactions, config: ScoringConfig
+        self, batch: Transactions, keys: dict[str, np.ndarray], config: ScoringConfig
     ) -> tuple[np.ndarray, np.ndarray]:
         """There is usually one part. Another starts wherever clients' rows have to be dropped."""
         rows = SCORED.blank(len(batch))
@@ -99,60 +115,47 @@ class Scorer:
             sweep_at = start + self.clients.until_sweep(batch.rows[start:])
             while start < sweep_at:
                 visits = self.clients.visit(batch.rows[start:sweep_at], config)
-                end = start + visits.size
-                part = batch.slice(start, end)
-                features[:, start:end] = self._score_part(part, visits, config, rows[start:end])
-                start = end
+                part = slice(start, start + visits.size)
+                part_keys = {field: field_keys[part] for field, field_keys in keys.items()}
+                context = self._context(batch.rows[part], visits, part_keys, config)
+                features[:, part] = self._score_part(context, batch.attributes[part], rows[part])
+                start = part.stop
             self.clients.sweep_if_due(config)
         return rows, features
 
-    def _score_part(
-        self, batch: Transactions, visits: np.ndarray, config: ScoringConfig, rows: np.ndarray
-    ) -> np.ndarray:
-        """Fills in `rows`, and returns the features."""
-        catalogue, model = catalogue_of(config.schema), self.active_model.model
-        context = self._context(batch, visits, config)
-        features = catalogue.compute(context, batch.attributes)
-        if model.unit:
-            context.features["amount"][~comparable(batch.rows["unit"], model.unit)] = np.nan
-
-        population = model.population_log_odds(catalogue.names, features)
-        update_expected_frauds(context, population)
-        log_odds = model.log_odds(catalogue.names, features, population)
-        probability, adaptive_probability = model.probabilities(log_odds)
-
-        for column in ("transaction", "client", "time", "value", "unit"):
-            rows[column] = batch.rows[column]
-        rows["client_since"] = visits["first_seen"]
-        rows["ordinary"] = amounts.is_ordinary(context.features)
-        rows["fraud_probability"] = probability
-        rows["intensity_probability"] = (
-            adaptive_probability
-            if config.adaptive_intensity
-            else context.features["fitted_intensity"]
-        )
-        rows["alert"] = probability > config.threshold
-        rows["threshold"] = config.threshold
-        rows["model"] = model.id
-        return features
-
-    def _context(self, batch: Transactions, visits: np.ndarray, config: ScoringConfig) -> Context:
-        keys = {CLIENT.field: batch.rows["client"]}
-        for entity in config.schema.entities:
-            keys[entity.field] = config.schema.keys_in(batch.text, entity.field)
+    def _context(
+        self,
+        transactions: np.ndarray,
+        visits: np.ndarray,
+        keys: dict[str, np.ndarray],
+        config: ScoringConfig,
+    ) -> Context:
         risks = {
             entity: self.risks.of(entity.salted(keys[entity.field]))
             for entity in (CLIENT, *config.schema.entities)
         }
-        return Context(config, batch.rows, visits, self.clients.table.rows, keys, risks)
+        return Context(config, transactions, visits, self.clients.table.rows, keys, risks)
 
-    def _apply_daily_cap(self, rows: np.ndarray, per_day: int, shards: int) -> None:
-        model = self.active_model.model
-        indices = np.flatnonzero(rows["alert"])
-        candidates = rows.take(indices)
-        is_comparable = comparable(candidates["unit"], model.unit)
-        values = np.where(is_comparable, candidates["value"], model.typical_value)
-        expected_losses = candidates["fraud_probability"] * values
-        times = np.ascontiguousarray(candidates["time"])
-        admitted = self._daily_cap.admit(times, expected_losses, per_day, self.shard, shards)
-        rows["alert"][indices] = admitted
+    def _score_part(self, context: Context, attributes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Fills in `rows`, but for the decision. Returns the features."""
+        config, transactions = context.config, context.transactions
+        catalogue, model = catalogue_of(config.schema), self.active_model.model
+        features = catalogue.compute(context, attributes)
+        if model.unit:
+            context.features["amount"][~comparable(transactions["unit"], model.unit)] = np.nan
+
+        population = model.population_log_odds(catalogue.names, features)
+        update_expected_frauds(context, population)
+        log_odds = model.log_odds(catalogue.names, features, population)
+        probability, intensity_probability = model.probabilities(log_odds)
+        if not config.adaptive_intensity:
+            intensity_probability = context.features["fitted_intensity"]
+
+        for column in ("transaction", "client", "time", "amount", "value", "unit"):
+            rows[column] = transactions[column]
+        rows["client_since"] = context.visits["first_seen"]
+        rows["ordinary"] = amounts.is_ordinary(context.features)
+        rows["fraud_probability"] = probability
+        rows["intensity_probability"] = intensity_probability
+        rows["model"] = model.id
+        return features

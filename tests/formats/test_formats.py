@@ -13,6 +13,7 @@ from stream.errors import FormatError, NewerFormatError
 from stream.learning.explanation import explain_transaction
 from stream.learning.learner import Learner
 from stream.records.control import ModelRecord, Refit
+from stream.records.decisions import ListEntry
 from stream.records.envelope import pack, unpack
 from stream.records.log import LogRecord, Seeded
 from stream.records.migrations import VERSIONS
@@ -22,7 +23,7 @@ from stream.scoring.scorer import Scorer, Snapshot
 from stream.settings import Settings
 from tests.formats import write_samples
 
-ANY_RECORD = LogRecord | ModelRecord | FeatureRecord | Seeded
+ANY_RECORD = LogRecord | ModelRecord | FeatureRecord | Seeded | ListEntry
 RELEASES = sorted(folder.name for folder in Path(__file__).parent.glob("v*"))
 
 

@@ -18,10 +18,12 @@ from stream.learning.explanation import explain_transaction
 from stream.learning.learner import Learner
 from stream.offline.simulator import Scenario, simulate
 from stream.records.control import Claim, Deployment, Pin, Refit, SchemaChange
+from stream.records.decisions import ListChanges, ListEntry, Rule, Rulebook
 from stream.records.envelope import pack
 from stream.records.log import Seeded
 from stream.records.risk import Risk
 from stream.records.scored import LABEL, Labels
+from stream.records.text import keys_of
 from tests.histories import RecordingScorer, play, replayed
 
 
@@ -31,6 +33,12 @@ def write(folder, scratch):
     scorer = RecordingScorer()
     replay = replayed(frame.head(-5), scratch / "replay", scorer, attributes="age")
     replay.advance(frame["timestamp"][-1].timestamp())
+    rulebook = Rulebook(
+        1, (Rule("large", "amount > 20", "review"),), {"review_cost": 3}, "ops", 1e9
+    )
+    entry = ListEntry("client", "c-1", int(keys_of(["c-1"])[0]), "block", None, "note", "ops", 1e9)
+    scorer.apply(rulebook)
+    scorer.apply(ListChanges.of("lists", {0: entry}))
     snapshot = scorer.snapshot()
     (outputs,) = play(replay, frame.tail(5).with_columns(pl.col("timestamp").last()))
     refit = [record for record in scorer.log if isinstance(record, Refit) and record.model][-1]
@@ -46,6 +54,9 @@ def write(folder, scratch):
         "refit": refit,
         "labels": Labels(labels),
         "pin": Pin(7, None),
+        "rulebook": rulebook,
+        "list-entry": entry,
+        "list-changes": ListChanges.of("lists", {0: entry}),
         "claim": Claim(),
         "seeded": Seeded(),
         "deployment": Deployment(1e9, 4, 0.0, outputs.scored.schema),

@@ -11,7 +11,7 @@ from stream.offline.comparison.deciders import compare_deciders
 from stream.offline.comparison.intensity_protocol import intensity_protocol, paper_scores
 from stream.offline.comparison.mixed_analysis import mixed_analysis, runs_tests
 from stream.offline.comparison.periods import replay_periods, time_after
-from stream.offline.metrics import roc_auc
+from stream.offline.measures import roc_auc
 from stream.offline.simulator import Scenario, simulate
 from stream.scoring.model import PRIOR
 from stream.settings import DAY, Settings

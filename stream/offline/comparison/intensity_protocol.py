@@ -21,7 +21,7 @@ from stream.offline.comparison.client_sampling import (
     transactions_of_clients,
 )
 from stream.offline.comparison.findings import Findings, Row
-from stream.offline.metrics import average_precision, roc_auc
+from stream.offline.measures import average_precision, roc_auc
 from stream.settings import DAY, Settings
 
 FORMS = ("Homo", "Linear", "Quadratic")  # By degree.

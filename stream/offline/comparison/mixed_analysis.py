@@ -23,7 +23,7 @@ from stream.offline.comparison.client_sampling import (
 from stream.offline.comparison.deciders import TRAINING_SHARE
 from stream.offline.comparison.findings import Findings, Row
 from stream.offline.comparison.periods import time_after
-from stream.offline.metrics import Confusion
+from stream.offline.measures import Confusion
 from stream.settings import Settings
 
 _MAX_ROWS = 300_000

@@ -19,7 +19,7 @@ from stream.learning.sample import Sample
 from stream.learning.training import train
 from stream.models.late_labels import Evidence
 from stream.offline.comparison.findings import Row
-from stream.offline.metrics import Confusion, Profit, average_precision, log_loss, roc_auc
+from stream.offline.measures import Confusion, Profit, average_precision, log_loss, roc_auc
 from stream.offline.replay import STEP, Replay
 from stream.scoring.model import Model
 from stream.scoring.outputs import Outputs

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from stream.offline.evaluation import Evaluation
-from stream.offline.metrics import average_precision
+from stream.offline.measures import average_precision
 from stream.offline.report.charts import Axis, Chart, ChartSeries
 from stream.offline.summary import money
 from stream.settings import DAY, HOUR

@@ -199,7 +199,7 @@ class ScorerStage(Stage):
                 metrics.ALERTS.labels(self.name, reason).inc(count)
             rows = scored.rows.compress(scored.rows["alert"])
             values_at_risk = rows["value"].clip(0) * comparable(rows["unit"], outputs.model.unit)
-            self._at_risk.inc(outputs.config.loss * rows["fraud_probability"] @ values_at_risk)
+            self._at_risk.inc(outputs.policy.loss * rows["fraud_probability"] @ values_at_risk)
         values, keys = outgoing[self.topics.scores]
         values += to_json(scores)
         keys += outputs.keys()

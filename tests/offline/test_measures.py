@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from stream.offline.metrics import Confusion, Profit, average_precision, log_loss, roc_auc
+from stream.offline.measures import Confusion, Profit, average_precision, log_loss, roc_auc
 
 
 def sample(decimals):
