@@ -11,6 +11,7 @@ import polars as pl
 
 from stream.events.history import History
 from stream.offline.replay import Replay
+from stream.records.decisions import DECISIONS
 from stream.scoring.outputs import Outputs
 from stream.settings import Settings
 
@@ -20,7 +21,8 @@ _KEPT = ("fraud_probability", "intensity_probability", "alert", "value", "unit")
 @dataclass(frozen=True)
 class Backtest:
     """`scored` is the history, less repeated transactions, with the fields of a score, `value` and
-    `unit` (see `AmountConverter`). Its nth row is row n of `replay.learner.archive`, while that keeps it."""
+    `unit` (see `AmountConverter`). Its nth row is row n of `replay.learner.archive`, while
+    that keeps it."""
 
     scored: pl.LazyFrame
     replay: Replay
@@ -48,4 +50,16 @@ def _with_scores(frame: pl.DataFrame, outputs: list[Outputs]) -> pl.DataFrame:
     columns = {name: np.concatenate([part.scored.rows[name] for part in outputs]) for name in _KEPT}
     models = pl.Series("model", [part.model.name for part in outputs])
     owners = np.repeat(np.arange(len(outputs)), [len(part.scored) for part in outputs])
-    return frame[rows].with_columns(models[owners], **columns)
+    decisions = np.concatenate([part.scored.rows["decision"] for part in outputs])
+    return frame[rows].with_columns(
+        model=models[owners],
+        decision=pl.Series(DECISIONS)[decisions],
+        rules=_matched_names(outputs),
+        **columns,
+    )
+
+
+def _matched_names(outputs: list[Outputs]) -> pl.Series:
+    """For each row, the list of the rules that matched it."""
+    text = b"\0".join(part.scored.rules.column(0) for part in outputs)
+    return pl.Series(text.decode().split("\0")).str.extract_all("[^,]+")

@@ -13,7 +13,7 @@ SCORE_SUFFIXES = (".parquet", ".csv")
 REPORT_SUFFIXES = (".html", ".htm")
 SCORE_COLUMNS = (
     "transaction_id", "client_id", "timestamp", "fraud_probability", "intensity_probability",
-    "alert", "model", "amount", "fraud",
+    "alert", "model", "amount", "fraud", "decision", "rules",
 )  # fmt: skip
 
 
@@ -36,7 +36,9 @@ def write_scores(scored: pl.LazyFrame, path: Path) -> None:
         if path.suffix.lower() == ".parquet":
             scores.sink_parquet(file)
         else:
-            scores.with_columns(_escape_formulas(pl.col("transaction_id", "client_id"))).sink_csv(
+            ids = _escape_formulas(pl.col("transaction_id", "client_id"))
+            rules = pl.col("rules").list.join(",")  # No rule's name can start a formula.
+            scores.with_columns(ids, rules).sink_csv(
                 file, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ", quote_style="non_numeric"
             )
 

@@ -64,8 +64,11 @@ def small(tmp_path):
 def test_every_transaction_is_scored_and_the_reading_is_told_on_stderr(run):
     assert run.scores.columns == [
         *("transaction_id", "client_id", "timestamp", "fraud_probability"),
-        *("intensity_probability", "alert", "model", "amount", "fraud"),
+        *("intensity_probability", "alert", "model", "amount", "fraud", "decision", "rules"),
     ]
+    assert run.scores.schema["rules"] == pl.List(pl.String)
+    assert run.scores["alert"].equals(run.scores["decision"] != "approve")
+    assert set(run.scores["decision"]) == {"approve", "review", "decline"}
     assert sorted(run.scores["transaction_id"]) == sorted(run.history["transaction_id"])
     assert "incumbent from rules" in run.stderr
     assert "(100%)" in run.stderr
