@@ -42,7 +42,10 @@ def bootstrap(file: Path, settings: Settings) -> None:
         await seeding.finish(replay.scorers, replay.refits)
 
     async def job() -> str:
-        with opened(file, settings) as history, tempfile.TemporaryDirectory() as folder:
+        with (
+            opened(file, settings, unique_ids=True) as history,
+            tempfile.TemporaryDirectory() as folder,
+        ):
             if history.end.timestamp() > time.time() + DAY:
                 raise InputError(
                     f"the history ends on {history.end:%Y-%m-%d}, which is still to come"

@@ -16,11 +16,15 @@ _PROGRESS_LINES = 4  # How many are printed in all, where there is no terminal f
 
 
 @contextmanager
-def opened(file: Path, settings: Settings, incumbent: str | None = None) -> Iterator["History"]:
+def opened(
+    file: Path, settings: Settings, incumbent: str | None = None, *, unique_ids: bool = False
+) -> Iterator["History"]:
     """Read a history, and say how it was read."""
     from stream.events.history import read_history
 
     with read_history(file, settings, incumbent) as history:
+        if unique_ids:
+            history = history.with_unique_ids(file)
         click.echo("\n".join(history.describe()), err=True)
         yield history
 

@@ -25,7 +25,10 @@ def send(file: Path, settings: Settings) -> None:
 
     async def job() -> Feed:
         await Topics(settings).prepare_inputs()
-        with opened(file, settings) as history, progress(history.rows, "Sending") as advance:
+        with (
+            opened(file, settings, unique_ids=True) as history,
+            progress(history.rows, "Sending") as advance,
+        ):
             async with Sender(settings) as sender:
                 feed = Feed(settings, sender)
                 for chunk in history.chunks():

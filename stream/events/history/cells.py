@@ -24,6 +24,7 @@ class Cells:
     field: str
     column: str  # The field's name in the source.
     row_noun: str
+    ignored: pl.Expr | None = None  # The cells that `text` leaves out.
 
     @property
     def raw(self) -> pl.Expr:
@@ -37,7 +38,10 @@ class Cells:
     def text(self) -> pl.Expr:
         """The cells as text, with the ambiguous null words as null. Not for ids or categories."""
         text = self.raw.cast(pl.String)
-        return pl.when(~text.is_in(AMBIGUOUS_NULL_WORDS)).then(text)
+        is_missing = text.is_in(AMBIGUOUS_NULL_WORDS)
+        if self.ignored is not None:
+            is_missing |= self.ignored
+        return pl.when(~is_missing).then(text)
 
     @property
     def parsed(self) -> pl.Expr:

@@ -1,8 +1,10 @@
 """A history that has been read, and a description of how it was read."""
 
+import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from pathlib import Path
 
 import polars as pl
 
@@ -31,10 +33,24 @@ class History:
     used: dict[str, str]  # The source's column for each field that it has.
     ignored: list[str]  # The source's other columns.
     notes: list[str]
+    id_prefix: str = ""  # Comes before the row numbers that stand in for missing ids.
 
     @property
     def labelled(self) -> bool:
         return "fraud" in self.used
+
+    def with_unique_ids(self, file: Path) -> "History":
+        """For a deployment, where row numbers would collide with other files' and with live ids.
+
+        Ids that were made up get a prefix that depends only on the content of `file`.
+        """
+        if "transaction_id" in self.used:
+            return self
+        with file.open("rb") as content:
+            digest = hashlib.file_digest(content, "sha256").hexdigest()
+        prefix = f"file-{digest[:16]}-"
+        frame = self.frame.with_columns(transaction_id=prefix + pl.col("transaction_id"))
+        return replace(self, frame=frame, id_prefix=prefix)
 
     def settings_with_kinds(self) -> Settings:
         """The settings, with the kind declared of each attribute that has a value here."""
@@ -133,7 +149,7 @@ class History:
 
     def _warn_of_ids(self) -> Iterator[str]:
         if "transaction_id" not in self.used:
-            yield "No transaction_id column: the ids are row numbers, from 0."
+            yield f"No transaction_id column: the ids are row numbers, from {self.id_prefix}0."
         elif repeats := self._count_repeated_ids():
             yield (
                 f"Rows that repeat a transaction_id: {repeats:,}. They are kept, though scoring "

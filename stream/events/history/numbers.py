@@ -11,17 +11,11 @@ DECIMALS_OR_THOUSANDS = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"  # Such as 1.234
 BOOLEAN_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
 
-def is_numeric(cells: Cells) -> bool:
-    """Whether an attribute holds quantities, and not codes such as 007 or `ABC 12`."""
-    if cells.dtype.is_numeric():
-        return True
+def is_number_or_boolean(text: pl.Expr) -> pl.Expr:
+    """`ABC 12` is neither, though as an amount it would be 12 of the currency ABC."""
     either_pattern = f"{_number_pattern('.')}|{_number_pattern(',')}"
-    is_number = _signed_digits(cells.text).str.contains(either_pattern)
-    is_code = cells.text.str.contains(r"^0[0-9]|[A-Z]{3}|^[0-9]{17}")
-    is_boolean = cells.text.str.contains("^(?i:true|false)$")
-    is_quantity = (is_number & ~is_code) | is_boolean
-    all_quantities, filled = cells.aggregate_many(is_quantity.all(), cells.text.count())
-    return bool(all_quantities and filled)
+    is_number = _signed_digits(text).str.contains(either_pattern) & ~text.str.contains("[A-Z]{3}")
+    return is_number | text.str.contains("^(?i:true|false)$")
 
 
 def parse_numbers(cells: Cells, decimal_mark: str | None, has_decimal_points: bool) -> ParsedField:

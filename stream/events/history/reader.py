@@ -11,15 +11,17 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import fastexcel
+import msgspec
 import polars as pl
 
 from stream.errors import InputError
+from stream.events.history.attributes import parse_attribute
 from stream.events.history.cells import Cells, ParsedField, clean_cells, raw_column
 from stream.events.history.history import History
 from stream.events.history.identifiers import as_identifier, parse_identifiers
 from stream.events.history.labels import label_time, parse_fraud
 from stream.events.history.mapping import ColumnsByField, map_columns, unused_columns, wanted_names
-from stream.events.history.numbers import is_numeric, parse_numbers
+from stream.events.history.numbers import parse_numbers
 from stream.events.history.ordering import count_distinct, sorted_parts
 from stream.events.history.sources import open_table
 from stream.events.history.table import (
@@ -36,6 +38,7 @@ from stream.settings import (
     ID_SEPARATOR,
     OPTIONAL_FIELDS,
     REQUIRED_FIELDS,
+    AttributeKind,
     Settings,
 )
 
@@ -47,6 +50,7 @@ READ_ERRORS = (
     EOFError,
     zlib.error,
     csv.Error,
+    msgspec.DecodeError,
     fastexcel.FastExcelError,
     pl.exceptions.PolarsError,
 )
@@ -157,18 +161,18 @@ def _parse_field(
         return times.parse(cells)
     if cells.field == "fraud":
         return parse_fraud(cells, settings.fraud_values)
-    if _holds_numbers(cells, table, settings):
+    kind = _kind_of(cells.field, settings)
+    if kind is None:
+        return parse_attribute(cells, table, settings.decimal_mark)
+    if kind == "number":
         return parse_numbers(cells, settings.decimal_mark, table.has_decimal_points)
     return parse_identifiers(cells)
 
 
-def _holds_numbers(cells: Cells, table: SourceTable, settings: Settings) -> bool:
-    if not cells.field.startswith(ATTRIBUTE_PREFIX):
-        return cells.field in ("amount", "incumbent")
-    declared_kind = settings.extra_fields[cells.field.removeprefix(ATTRIBUTE_PREFIX)]
-    if declared_kind:
-        return declared_kind == "number"
-    return cells.column not in table.text_columns and is_numeric(cells)
+def _kind_of(field: str, settings: Settings) -> AttributeKind | None:
+    if field.startswith(ATTRIBUTE_PREFIX):
+        return settings.extra_fields[field.removeprefix(ATTRIBUTE_PREFIX)]
+    return "number" if field in ("amount", "incumbent") else "category"
 
 
 def _validate(

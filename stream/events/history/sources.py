@@ -20,9 +20,23 @@ from stream.events.history.table import (
     columns_from_header,
     header_score,
 )
+from stream.events.json_text import to_strict_json
+from stream.events.values import PLACEHOLDERS
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".json")
+
+
+class _Leaf(NamedTuple):
+    """A field of a source that has a schema."""
+
+    path: tuple[str, ...]
+    values: pl.Expr
+    dtype: Any
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
 
 
 class _HeaderCandidate(NamedTuple):
@@ -54,43 +68,86 @@ def open_table(source: Path | pl.DataFrame, wanted: Collection[str], folder: Pat
 
 def _open_typed(rows: pl.LazyFrame, schema: pl.Schema, format: str) -> SourceTable:
     """A source that has a schema. A nested field becomes a column named by its dotted path."""
-    columns = []
-    text_columns = set()
-    for index, (name, dtype) in enumerate(schema.items(), 1):  # The row number comes first.
-        for column, leaf_dtype in _flatten(name, pl.nth(index), dtype):
-            columns.append(column)
-            if leaf_dtype in (pl.String, pl.Categorical, pl.Enum):
-                text_columns.add(column.name)
+    leaves = _leaves_of(schema)
     numbered = rows.with_row_index(ROW_NUMBER, 1)
-    return SourceTable(numbered, columns, format, text_columns=text_columns)
+
+    def is_meant_as_text(name: str, has_stray_words: bool) -> bool:
+        """A column has one type, so a single word or placeholder makes its numbers text."""
+        leaf = _leaf_named(name, leaves)
+        if leaf is None or leaf.dtype not in (pl.String, pl.Categorical, pl.Enum):
+            return False
+        is_placeholder = leaf.values.cast(pl.String).str.strip_chars().is_in(PLACEHOLDERS)
+        return not has_stray_words and not numbered.select(is_placeholder.any()).collect().item()
+
+    columns = [SourceColumn(leaf.name, leaf.values) for leaf in leaves]
+    return SourceTable(numbered, columns, format, is_meant_as_text=is_meant_as_text)
 
 
-def _flatten(path: str, values: pl.Expr, dtype: Any) -> Iterator[tuple[SourceColumn, Any]]:
-    if isinstance(dtype, pl.Struct):
-        for index, field in enumerate(dtype.fields):
-            yield from _flatten(f"{path}.{field.name}", values.struct[index], field.dtype)
-    else:
-        yield SourceColumn(path, values), dtype
+def _leaves_of(schema: pl.Schema) -> list[_Leaf]:
+    leaves: list[_Leaf] = []
+    for index, (name, dtype) in enumerate(schema.items(), 1):  # The row number comes first.
+        leaves += _flatten(_Leaf((name,), pl.nth(index), dtype))
+    return leaves
+
+
+def _leaf_named(name: str, leaves: list[_Leaf]) -> _Leaf | None:
+    """None for columns that are joined, as in A+B."""
+    return next((leaf for leaf in leaves if leaf.name == name), None)
+
+
+def _flatten(parent: _Leaf) -> Iterator[_Leaf]:
+    if not isinstance(parent.dtype, pl.Struct):
+        yield parent
+        return
+    for index, field in enumerate(parent.dtype.fields):
+        path = (*parent.path, field.name)
+        yield from _flatten(_Leaf(path, parent.values.struct[index], field.dtype))
 
 
 def _open_json_lines(path: Path, folder: Path) -> SourceTable:
-    # Polars rejects a byte-order mark and skips empty lines, which would shift the line numbers.
-    # So it reads a copy that has neither.
+    # Polars rejects a byte-order mark and NaN, and skips empty lines, which would shift the line
+    # numbers. So it reads a copy that has none of these.
     folder.mkdir(parents=True)
     copy = folder / "lines.jsonl"
-    with open_text(path) as lines, copy.open("w", encoding="utf-8") as file:
-        file.writelines((line.rstrip() or "{}") + "\n" for line in lines)
+    with open_text(path) as lines, copy.open("wb") as file:
+        file.writelines(map(_as_json_line, lines))
     try:
         schema = pl.scan_ndjson(copy, infer_schema_length=None).collect_schema()
     except pl.exceptions.PolarsError:
         _refuse_broken_json(copy)
         raise
+    leaves = _leaves_of(schema)
+
+    def is_meant_as_text(name: str, _: bool) -> bool:
+        leaf = _leaf_named(name, leaves)
+        return leaf is not None and leaf.dtype == pl.String and _is_mostly_strings(copy, leaf.path)
+
     # As text, no id loses digits to a float, and a field may be a number here and a string there.
     text_schema = {name: _with_text_leaves(dtype) for name, dtype in schema.items()}
-    rows = pl.scan_ndjson(copy, schema=text_schema)
+    table = _open_typed(pl.scan_ndjson(copy, schema=text_schema), schema, "JSON Lines")
     return replace(
-        _open_typed(rows, schema, "JSON Lines"), row_noun="line", has_decimal_points=True
+        table, row_noun="line", has_decimal_points=True, is_meant_as_text=is_meant_as_text
     )
+
+
+def _as_json_line(line: str) -> bytes:
+    text = (line.rstrip() or "{}").encode()
+    may_need_repair = "NaN" in line or "Infinity" in line or "\\u" in line
+    return (to_strict_json(text) if may_need_repair else text) + b"\n"
+
+
+def _is_mostly_strings(json_lines: Path, keys: tuple[str, ...]) -> bool:
+    """As on the topic, each value's own type counts, and placeholders do not."""
+    strings = 0
+    numbers = 0
+    with json_lines.open("rb") as file:
+        for line in file:
+            value = msgspec.json.decode(line)
+            for key in keys:
+                value = value.get(key) if isinstance(value, dict) else None
+            strings += isinstance(value, str) and value not in PLACEHOLDERS
+            numbers += isinstance(value, int | float)
+    return strings >= numbers
 
 
 def _with_text_leaves(dtype: Any) -> Any:

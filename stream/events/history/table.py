@@ -1,7 +1,7 @@
 """A source's rows and columns, before they are mapped to fields or parsed."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +26,9 @@ class SourceTable:
     columns: list[SourceColumn]  # A list, since a header may repeat a name.
     format: str
     row_noun: str = "row"  # What an error message calls a row: "row" or "line".
-    text_columns: Collection[str] = ()  # Those that the format itself declares to be text.
+    # Whether the format's own types say that a column of digits is text. It is given the column's
+    # name, and whether a few of its values are words.
+    is_meant_as_text: Callable[[str, bool], bool] = lambda name, has_stray_words: False
     has_decimal_points: bool = False  # Whether the format says that the point in 1.234 is decimal.
 
 
