@@ -1,11 +1,22 @@
 """numpy arrays in MessagePack: a description of the columns, the shape, and the raw bytes."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import DTypeLike
+
+# Booleans, numbers and bytes, little-endian. numpy itself would accept far more.
+_ItemType = Annotated[str, msgspec.Meta(pattern=r"\A[<|][biufS][1-9][0-9]{0,3}\Z")]
+_Shape = tuple[Annotated[int, msgspec.Meta(ge=0)], ...]
+
+
+class _StoredColumn(msgspec.Struct, array_like=True):
+    name: str
+    type: _ItemType
+    shape: _Shape = ()
 
 
 def encode_array(array: np.ndarray | np.generic) -> Any:
@@ -20,6 +31,25 @@ def decode_array(encoded: Any) -> np.ndarray:
     return np.frombuffer(bytearray(memoryview(buffer)), parse_dtype(description)).reshape(shape)
 
 
+def check_array(name: str, array: np.ndarray, dtype: DTypeLike, *shape: int | None) -> None:
+    """Raises `ValueError` unless the array has this type and shape. None stands for any length.
+
+    Kernels check no bounds, so a stored array must pass this before it reaches one.
+    """
+    fits = array.ndim == len(shape) and all(
+        wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=True)
+    )
+    if not fits or array.dtype != dtype:
+        raise ValueError(f"{name} has the wrong type or shape")
+
+
+def check_range(name: str, values: Any, low: float, high: float) -> None:
+    """Raises `ValueError` unless every value is from `low` to `high`. NaN is not."""
+    values = np.asarray(values)
+    if values.size and not low <= values.min() <= values.max() <= high:
+        raise ValueError(f"{name} is out of range")
+
+
 @lru_cache(256)
 def describe_dtype(dtype: np.dtype) -> bytes:
     return msgspec.msgpack.encode(npy.dtype_to_descr(dtype))
@@ -27,4 +57,8 @@ def describe_dtype(dtype: np.dtype) -> bytes:
 
 @lru_cache(256)
 def parse_dtype(description: bytes) -> np.dtype:
-    return npy.descr_to_dtype(msgspec.msgpack.decode(description))
+    msgspec.msgpack.decode(description, type=msgspec.Raw)  # See `envelope._open`.
+    parsed = msgspec.msgpack.decode(description, type=_ItemType | tuple[_StoredColumn, ...])
+    if isinstance(parsed, str):
+        return np.dtype(parsed)
+    return np.dtype([(column.name, column.type, column.shape) for column in parsed])

@@ -7,6 +7,7 @@ import numpy as np
 
 from stream.records.envelope import Record
 from stream.records.rows import Column, RowType
+from stream.records.text import MAX_TEXT_BYTES
 from stream.settings import Settings
 
 Decision = Literal["approve", "review", "decline"]
@@ -28,6 +29,12 @@ class Policy(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields
     review_cost: float | None = None
     chargeback_fee: float = 0.0
 
+    def __post_init__(self) -> None:
+        if not (self.margin > 0 and self.loss > 0 and self.chargeback_fee >= 0):
+            raise ValueError("the policy's margin, loss or fee is out of range")
+        if not 0 <= (self.alerts_per_day or 0) < 2**62:
+            raise ValueError("the policy's alerts_per_day is out of range")
+
     @classmethod
     def of(cls, settings: Settings) -> "Policy":
         return cls(*(getattr(settings, name) for name in cls.__struct_fields__))
@@ -40,6 +47,10 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     shadow: bool = False  # It is named and counted where it matches, but decides nothing.
     enabled: bool = True
 
+    def __post_init__(self) -> None:
+        if "\0" in self.name or len(self.name.encode()) > MAX_TEXT_BYTES:
+            raise ValueError("a rule's name is too long or holds a zero byte")
+
 
 class Rulebook(Record):
     """A rules file that was applied. It replaces every earlier one."""
@@ -49,6 +60,11 @@ class Rulebook(Record):
     policy: dict[str, int | float] = msgspec.field(default_factory=dict)  # Overrides settings.
     author: str = ""
     time: float = 0.0
+
+    def __post_init__(self) -> None:
+        """The overrides must make a valid policy."""
+        defaults = msgspec.structs.asdict(Policy.of(Settings()))
+        Policy(**{**defaults, **self.policy})
 
 
 class ListEntry(Record):

@@ -24,6 +24,21 @@ _MAGIC = b"FS"
 _ZSTD_LEVEL = -5  # Level 1 takes nearly twice as long, to save an eighth of the bytes.
 _HEADER = struct.Struct("<2sB?I")
 
+# A compressed body may expand to the larger of these two limits.
+_MAX_EXPANDED_BYTES = 32 * 2**20
+_MAX_EXPANSION = 256
+_USUAL_EXPANSION = 4
+
+# What msgspec, numpy and zstd raise for bytes that are not what they should be.
+_MALFORMED = (
+    ValueError,
+    TypeError,
+    OverflowError,
+    RecursionError,
+    msgspec.DecodeError,
+    cramjam.DecompressionError,
+)
+
 
 class Record(msgspec.Struct, tag=True, array_like=True, forbid_unknown_fields=True):
     """A record that names its kind, so that several kinds can share a topic.
@@ -39,7 +54,9 @@ class _Tag(msgspec.Struct, array_like=True):
 def pack(record: msgspec.Struct, *, compress: bool = False) -> bytes:
     body = _encoder.encode(record)
     if compress:
-        body = bytes(cramjam.zstd.compress(body, level=_ZSTD_LEVEL))
+        compressed = bytes(cramjam.zstd.compress(body, level=_ZSTD_LEVEL))
+        compress = len(body) <= _expansion_limit(compressed)  # Or `unpack` would refuse it.
+        body = compressed if compress else body
     version = VERSIONS[type(record).__name__]
     return _HEADER.pack(_MAGIC, version, compress, zlib.crc32(body, compress)) + body
 
@@ -54,7 +71,7 @@ def unpack(data: bytes | None, expected: Any, what: str = "a stored record") -> 
         return _decode(body, version, expected)
     except NewerFormatError as error:
         raise NewerFormatError(error.evidence, what) from None
-    except (ValueError, cramjam.DecompressionError) as error:
+    except _MALFORMED as error:
         raise FormatError(f"{what} cannot be read: {error}") from None
 
 
@@ -66,7 +83,29 @@ def _open(data: bytes) -> tuple[int, Any]:
     body = memoryview(data)[_HEADER.size :]
     if zlib.crc32(body, data[3]) != checksum:
         raise ValueError("damaged: the checksum does not match")
-    return version, cramjam.zstd.decompress(body) if compressed else body
+    if compressed:
+        body = _decompress(body)
+    # Skipping through it shows that each list is as long as it claims, before room is made for any.
+    _decoder(msgspec.Raw).decode(body)
+    return version, body
+
+
+def _expansion_limit(compressed: bytes | memoryview) -> int:
+    return max(_MAX_EXPANDED_BYTES, _MAX_EXPANSION * len(compressed))
+
+
+def _decompress(body: memoryview) -> memoryview:
+    """cramjam can be limited only by the size of its output, so that is doubled until it fits."""
+    limit = _expansion_limit(body)
+    size = max(_USUAL_EXPANSION * len(body), MAX_RECORD_BYTES)
+    while True:
+        output = np.empty(min(size, limit), np.uint8).data
+        try:
+            return output[: cramjam.zstd.decompress_into(body, output)]
+        except cramjam.DecompressionError:
+            if size >= limit:
+                raise ValueError(f"it does not decompress to {limit:,} bytes or fewer") from None
+        size *= 2
 
 
 def _decode(body: Any, version: int, expected: Any) -> Any:

@@ -4,15 +4,26 @@ import msgspec
 import numpy as np
 from numba import njit
 
+from stream.errors import FormatError
+from stream.records.arrays import check_array
 from stream.records.rows import RowType
 
 _MIN_CAPACITY = 1_024
+_MAX_SPARE_ROWS = 2**18  # Beyond the room that doubling leaves, in a saved table.
 
 
 class SavedTable(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     capacity: int
     keys: np.ndarray
     rows: np.ndarray
+
+    def __post_init__(self) -> None:
+        check_array("a table's keys", self.keys, np.uint64, None)
+        size = self.keys.size
+        if self.rows.shape != (size,):
+            raise ValueError("a table has not one row for each key")
+        if not max(size, 1) <= self.capacity <= 2 * size + _MAX_SPARE_ROWS:
+            raise ValueError("a table's capacity is out of range")
 
 
 class KeyedTable:
@@ -26,10 +37,16 @@ class KeyedTable:
 
     @classmethod
     def restore(cls, row_type: RowType, saved: SavedTable | None) -> "KeyedTable":
-        """By column name. With nothing saved, the table is empty."""
+        """By column name. With nothing saved, the table is empty.
+
+        Raises `FormatError` if the rows are not of this type, or a key is repeated.
+        """
         table = cls(row_type)
         if saved:
-            table._rebuild(saved.keys, row_type.restore(saved.rows), saved.capacity)
+            try:
+                table._rebuild(saved.keys, row_type.restore(saved.rows), saved.capacity)
+            except ValueError as error:
+                raise FormatError(f"a stored table cannot be read: {error}") from None
         return table
 
     def save(self) -> SavedTable:
@@ -78,7 +95,8 @@ class KeyedTable:
         """Drop the other rows, and leave room for as many new ones as remain."""
         indices = np.flatnonzero(wanted)
         capacity = min(max(2 * indices.size, _MIN_CAPACITY), max_capacity)
-        self._rebuild(self.keys.take(indices), self.rows.take(indices), max(capacity, indices.size))
+        capacity = max(capacity, indices.size, 1)
+        self._rebuild(self.keys.take(indices), self.rows.take(indices), capacity)
 
     def make_room(self, wanted: np.ndarray, priority: np.ndarray, max_capacity: int) -> int:
         """Like `retain`, but a table at its limit also drops the wanted rows of lowest priority,
@@ -100,6 +118,8 @@ class KeyedTable:
         slots = 1 << (capacity * 3 // 2).bit_length()  # A power of two, at most two thirds full.
         self._slots = np.full(slots, -1, np.int32)
         _, self.size = _insert(self._slots, self.keys, 0, keys)
+        if self.size != keys.size:
+            raise ValueError("a key is repeated")
         self.used_rows.view(np.uint8)[:] = rows.view(np.uint8)
 
 

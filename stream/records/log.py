@@ -2,6 +2,7 @@
 
 import msgspec
 
+from stream.records.arrays import check_range
 from stream.records.control import Pin, Refit
 from stream.records.decisions import ListChanges, Policy, Rulebook
 from stream.records.envelope import Record
@@ -23,6 +24,13 @@ class ScoringConfig(msgspec.Struct, frozen=True, array_like=True, forbid_unknown
     client_ttl: float
     max_clients: int
     max_recent_ids: int = 2**22
+
+    def __post_init__(self) -> None:
+        counts = (self.shards, self.max_clients, self.max_recent_ids)
+        if self.shards < 1 or not all(0 <= count < 2**62 for count in counts):
+            raise ValueError("a count in the settings is out of range")
+        if not (self.short_window >= 1 and self.long_window >= 1 and self.client_ttl >= 0):
+            raise ValueError("a duration in the settings is out of range")
 
     @classmethod
     def of(cls, settings: Settings, schema: Schema | None = None) -> "ScoringConfig":
@@ -47,6 +55,11 @@ class Arrivals(Record):
     transactions: Transactions
     sources: tuple[str, ...] = ()  # What each row's `source` stands for. A file has none.
     received_at: float = 0.0  # When intake read them, by its own clock.
+
+    def __post_init__(self) -> None:
+        self.transactions.check(self.config.schema)
+        if self.sources:
+            check_range("a source", self.transactions.rows["source"], 0, len(self.sources) - 1)
 
 
 class Seeded(Record):

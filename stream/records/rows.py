@@ -47,9 +47,16 @@ class RowType:
             unknown = set(stored.dtype.names) - {column.name for column in self.columns}
             if unknown:
                 raise NewerFormatError(f"it has an unknown column, {min(unknown)!r}")
+            for name in stored.dtype.names:
+                if not _is_convertible(stored.dtype[name], self.dtype[name]):
+                    raise ValueError(f"the column {name!r} has the wrong type or shape")
         return self.select(stored)
 
     def concatenate(self, parts: Sequence[np.ndarray]) -> np.ndarray:
         """Copied as bytes, since numpy would copy one column at a time."""
         buffers = (part.view(np.uint8).data for part in parts)
         return np.frombuffer(bytearray().join(buffers), self.dtype)
+
+
+def _is_convertible(stored: np.dtype, wanted: np.dtype) -> bool:
+    return stored.shape == wanted.shape and np.can_cast(stored.base, wanted.base, "same_kind")

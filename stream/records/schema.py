@@ -30,6 +30,10 @@ class Entity(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields
     salt: int  # An odd number of its own. See `salted`.
     has_fraud_rate: bool  # Whether the learner counts its transactions as well as its frauds.
 
+    def __post_init__(self) -> None:
+        if not self.name.isidentifier() or self.salt < 0:
+            raise ValueError("an entity has an invalid name or salt")
+
     @classmethod
     def declared(cls, name: str) -> "Entity":
         field = name if name in OPTIONAL_FIELDS else ATTRIBUTE_PREFIX + name

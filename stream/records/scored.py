@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
+from stream.records.arrays import check_array
 from stream.records.decisions import NOT_RECORDED
 from stream.records.envelope import Record
 from stream.records.rows import Column, RowType
@@ -52,6 +53,9 @@ class Scored(Record):
 
     def __post_init__(self) -> None:
         self.rows = SCORED.restore(self.rows)
+        check_array("features", self.features, np.float32, len(self.names), len(self))
+        self.text.check(len(self), len(self.schema.text_fields))
+        self.rules.check(len(self), 1)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Scored"]) -> "Scored":

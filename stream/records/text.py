@@ -6,6 +6,8 @@ import msgspec
 import numpy as np
 from numba import njit
 
+from stream.records.arrays import check_array
+
 MAX_TEXT_BYTES = 256
 
 # A category is a float32 of at least this size, made from its text's hash. So numbers and
@@ -48,6 +50,14 @@ class Text(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
         """From rows that lie anywhere in a buffer."""
         return cls(*_gather(buffer, starts, ends))
 
+    def check(self, rows: int, fields: int) -> None:
+        """Raises `ValueError` unless it is valid text with this many rows and fields."""
+        check_array("text", self.buffer, np.uint8, None)
+        check_array("the text's bounds", self.bounds, np.int32, rows + 1)
+        if not _has_fields(self.buffer, self.bounds, fields):
+            raise ValueError("the text does not match its bounds")
+        str(self.buffer.data, "utf-8")
+
     @property
     def nbytes(self) -> int:
         return self.buffer.nbytes + self.bounds.nbytes
@@ -76,6 +86,8 @@ class Text(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
 
     def rows(self) -> list[list[str]]:
         fields = self.buffer.tobytes().decode().split("\0")[:-1]
+        if not fields:
+            return []
         width = len(fields) // (self.bounds.size - 1)
         return [fields[start : start + width] for start in range(0, len(fields), width)]
 
@@ -128,6 +140,23 @@ def _scan(buffer: np.ndarray, keys: np.ndarray, bounds: np.ndarray) -> bool:
             start = end + 1
         bounds[row + 1] = start
     return start == buffer.size
+
+
+@njit(cache=True, nogil=True)
+def _has_fields(buffer: np.ndarray, bounds: np.ndarray, fields: int) -> bool:
+    """Whether the rows fill the buffer, and each consists of this many ended fields."""
+    if bounds[0] != 0 or bounds[-1] != buffer.size:
+        return False
+    for row in range(bounds.size - 1):
+        if not bounds[row] < bounds[row + 1] <= buffer.size:
+            return False
+        text = buffer[bounds[row] : bounds[row + 1]]
+        zeros = 0
+        for position in range(text.size):
+            zeros += text[position] == 0
+        if zeros != fields or text[-1] != 0:
+            return False
+    return True
 
 
 @njit(cache=True, nogil=True)

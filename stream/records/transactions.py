@@ -6,8 +6,9 @@ import msgspec
 import numpy as np
 from numba import njit
 
+from stream.records.arrays import check_array
 from stream.records.rows import Column, RowType
-from stream.records.schema import STANDARD_TEXT_FIELDS
+from stream.records.schema import STANDARD_TEXT_FIELDS, Schema
 from stream.records.text import LARGEST_NUMBER, Text, category_of
 
 _CATEGORY_FIELDS = ("currency", "channel", "type", "country", "category")
@@ -30,6 +31,7 @@ _TRANSACTION_ID, _CLIENT_ID, _CURRENCY, _CHANNEL, _TYPE, _COUNTRY, _CATEGORY = m
     STANDARD_TEXT_FIELDS.index, ("transaction_id", "client_id", *_CATEGORY_FIELDS)
 )
 _FIRST_ATTRIBUTE = len(STANDARD_TEXT_FIELDS)
+_LATEST_TIME = 253_402_300_799  # The end of the year 9999, after which no score could be written.
 
 
 class Transactions(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
@@ -61,6 +63,13 @@ class Transactions(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
             Text.concatenate([part.text for part in parts]),
         )
 
+    def check(self, schema: Schema) -> None:
+        """Raises `ValueError` unless it is laid out as `schema` says, and can be scored."""
+        check_array("attributes", self.attributes, np.float32, len(self), len(schema.attributes))
+        self.text.check(len(self), len(schema.text_fields))
+        if not _are_in_range(self.rows):
+            raise ValueError("a time or an amount is out of range")
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -85,6 +94,17 @@ class Transactions(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
 def shard_of(clients: np.ndarray, shards: int) -> np.ndarray:
     """From a key's high bits, since hash tables within a shard use the low ones."""
     return (clients >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)
+
+
+@njit(cache=True, nogil=True)
+def _are_in_range(rows: np.ndarray) -> bool:
+    for row in rows:
+        for time in (row["timestamp"], row["time"], row["arrival"]):
+            if not 0 <= time <= _LATEST_TIME:
+                return False
+        if not (abs(row["amount"]) <= LARGEST_NUMBER and abs(row["value"]) <= LARGEST_NUMBER):
+            return False
+    return True
 
 
 @njit(cache=True, nogil=True)

@@ -6,6 +6,7 @@ import numpy as np
 from stream.features.catalogue import CLIENT_ROW
 from stream.features.family import kernel
 from stream.features.visits import record_visits
+from stream.records.arrays import check_array
 from stream.records.keyed_table import KeyedTable, SavedTable
 from stream.records.log import ScoringConfig
 from stream.records.rows import Column, RowType
@@ -27,6 +28,10 @@ class SavedClients(msgspec.Struct, forbid_unknown_fields=True):
     table: SavedTable | None = None
     sweep: np.ndarray = msgspec.field(default_factory=lambda: _SWEEP.blank(1))
 
+    def __post_init__(self) -> None:
+        self.sweep = _SWEEP.restore(self.sweep)
+        check_array("sweep", self.sweep, _SWEEP.dtype, 1)
+
 
 class Clients:
     """Rows are dropped only at points that the transactions alone decide, never their batching."""
@@ -34,7 +39,7 @@ class Clients:
     def __init__(self, saved: SavedClients) -> None:
         self.table = KeyedTable.restore(CLIENT_ROW, saved.table)
         self.evicted = 0  # Clients that this process has dropped for want of room.
-        self._sweep = _SWEEP.restore(saved.sweep)
+        self._sweep = saved.sweep
         self._blank = CLIENT_ROW.blank(1)
 
     def save(self) -> SavedClients:

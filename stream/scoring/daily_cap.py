@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from numba import njit
 
+from stream.records.arrays import check_array
 from stream.records.keyed_table import KeyedTable, SavedTable
 from stream.records.rows import Column, RowType
 from stream.settings import DAY
@@ -20,6 +21,10 @@ class SavedDailyCap(msgspec.Struct, forbid_unknown_fields=True):
     days: SavedTable | None = None
     days_watched: np.ndarray = msgspec.field(default_factory=lambda: np.zeros(1))
     losses: np.ndarray = msgspec.field(default_factory=lambda: np.zeros(_LOSS_BINS))
+
+    def __post_init__(self) -> None:
+        check_array("days_watched", self.days_watched, float, 1)
+        check_array("losses", self.losses, float, _LOSS_BINS)
 
 
 class DailyCap:

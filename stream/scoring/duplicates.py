@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 from numba import njit
 
+from stream.records.arrays import check_range
 from stream.records.keyed_table import KeyedTable, SavedTable
 from stream.records.log import Arrivals
 from stream.records.rows import Column, RowType
@@ -20,6 +21,10 @@ class SavedDuplicates(msgspec.Struct, forbid_unknown_fields=True):
     admitted: int = 0
     clock: float = 0.0
     recent_ids: SavedTable | None = None
+
+    def __post_init__(self) -> None:
+        check_range("the clock", self.clock, 0, 2**62)
+        check_range("a count", [self.admitted, *self.high_water_marks.values()], -1, 2**62)
 
 
 class Duplicates:

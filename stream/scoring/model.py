@@ -14,6 +14,7 @@ from stream.models.logistic import expit
 from stream.models.trees import Trees
 from stream.records.envelope import unpack
 from stream.records.text import CATEGORY_FLOOR
+from stream.scoring.model_checks import check_linear, check_trees
 from stream.settings import ATTRIBUTE_PREFIX, AttributeKind
 
 _MAX_LOG_ODDS = 16.0  # No transaction is ever certain.
@@ -64,6 +65,13 @@ class Model(msgspec.Struct, forbid_unknown_fields=True):
     seen_until: float = 0.0  # It has seen no transaction after this time.
     reference: Reference | None = None
     id: int = 0
+
+    def __post_init__(self) -> None:
+        check_linear(self.linear)
+        if self.trees is not None:
+            check_trees(self.trees)
+        if not (self.adaptive.shape > 0 and self.adaptive.rate > 0 and 0 <= self.id < 2**32):
+            raise ValueError("the intensity's parameters or the id are out of range")
 
     @property
     def name(self) -> str:

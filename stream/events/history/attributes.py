@@ -5,8 +5,6 @@ As on the topic, a placeholder such as "N/A" says nothing, and a word among numb
 
 from dataclasses import replace
 
-import polars as pl
-
 from stream.events.history.cells import Cells, ParsedField
 from stream.events.history.identifiers import parse_identifiers
 from stream.events.history.numbers import is_number_or_boolean, parse_numbers
