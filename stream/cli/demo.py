@@ -14,14 +14,14 @@ from stream.errors import InputError
 from stream.local.broker import Broker, free_port
 from stream.settings import ENVIRONMENT_PREFIX, Duration, load_settings
 
-_SECONDS_WITHOUT_TERMINAL = 60.0
+_SECONDS_WITHOUT_TERMINAL = 90.0
 _TOPICS = ("transactions", "labels", "scores", "alerts", "dead_letters")
 
 
 @click.command()
 @click.option(
     "--duration",
-    help="Stop after this long, such as 30 or 2m. [default: Ctrl-C, or 60s without a terminal]",
+    help="Stop after this long, such as 30 or 2m. [default: Ctrl-C, or 90s without a terminal]",
 )
 @click.option(
     "--brokers",
@@ -30,20 +30,30 @@ _TOPICS = ("transactions", "labels", "scores", "alerts", "dead_letters")
 @click.option(
     "--traffic-only",
     is_flag=True,
-    help="Start nothing: feed the pipeline that the settings point to.",
+    help="Start nothing: feed the pipeline that the settings point to, and count its alerts.",
 )
 @click.option("--seed", default=0, help="Of the simulated traffic.")
 def demo(duration: str | None, brokers: str | None, traffic_only: bool, seed: int) -> None:
-    """Watch it score simulated traffic, on a Kafka of its own."""
+    """Watch it score simulated traffic and attacks, on a Kafka of its own.
+
+    It races through seven weeks of history in about half a minute. Then it goes on in real time,
+    stages attacks and honest crowds, and counts the alerts on each.
+
+    \b
+    Ports, all on 127.0.0.1. If 9092 or 8066 is taken, it uses a free one and shows which.
+      9092  Kafka, unless --brokers is given. Its controller takes any free port.
+      8066  Metrics and health checks. FRAUD_STREAM_HTTP_PORT sets another.
+    With --traffic-only it opens no port.
+    """
     seconds = _parse_duration(duration) if duration else None
     for stop_signal in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop_signal, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
-        from stream.local.demo import session
+        from stream.local.demo import feeding, session
 
         if traffic_only:
             overrides = {"brokers": brokers} if brokers else {}
-            session.feed_only(load_settings(None, **overrides), seed, seconds)
+            feeding.run(load_settings(None, **overrides), seed, seconds)
             return
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fraud-stream-demo-")))
         values = {"data_dir": str(folder / "data"), "http_port": _http_port()}

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import sys
-from collections.abc import Coroutine
 from pathlib import Path
 
 import click
@@ -12,35 +11,17 @@ from rich.live import Live
 
 from stream.errors import FraudStreamError
 from stream.local import children
-from stream.local.demo import simulation
+from stream.local.demo.simulation import Simulation
+from stream.local.demo.tasks import run_until_first_ends
 from stream.local.demo.view import DemoView
 from stream.local.demo.watcher import Watcher
-from stream.offline.simulator import Scenario
 from stream.runtime.kafka.jobs import on_kafka
-from stream.runtime.kafka.topics import Topics
 from stream.settings import ENVIRONMENT_PREFIX, Settings, make_settings
-
-_SECONDS_PER_DAY = 1.0
-_FEED_ONLY_SECONDS_PER_DAY = 10.0  # Slow enough for dashboards to follow.
-
-
-def feed_only(settings: Settings, seed: int, seconds: float | None) -> None:
-    async def job() -> None:
-        await Topics(settings).prepare_inputs()
-        click.echo(f"Sending simulated traffic to {settings.brokers}.")
-        scenario = simulation.scenario(seed)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                async for _ in simulation.play(scenario, settings, _FEED_ONLY_SECONDS_PER_DAY):
-                    pass
-
-    on_kafka(settings, job)
 
 
 def run(values: dict[str, str], folder: Path, seed: int, seconds: float | None) -> None:
     """`values` are the only settings. Those in the environment are for the user's deployment."""
     settings = make_settings(**values)
-    scenario = simulation.scenario(seed)
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(ENVIRONMENT_PREFIX)
     }
@@ -52,7 +33,8 @@ def run(values: dict[str, str], folder: Path, seed: int, seconds: float | None) 
             [sys.executable, "-m", "stream", "run"], env=environment, stderr=output
         )
     watcher = Watcher(settings)
-    view = DemoView(watcher, scenario.start.timestamp(), scenario.shift_day or 0)
+    simulation = Simulation(seed)
+    view = DemoView(watcher, simulation)
 
     async def watch_pipeline() -> None:
         while pipeline.poll() is None:
@@ -62,8 +44,8 @@ def run(values: dict[str, str], folder: Path, seed: int, seconds: float | None) 
         raise FraudStreamError(f"the pipeline stopped: {last_line}")
 
     async def job() -> None:
-        await _run_until_first_ends(
-            watch_pipeline(), _feed_and_display(settings, scenario, watcher, view, seconds)
+        await run_until_first_ends(
+            watch_pipeline(), _feed_and_display(settings, simulation, watcher, view, seconds)
         )
 
     try:
@@ -75,7 +57,11 @@ def run(values: dict[str, str], folder: Path, seed: int, seconds: float | None) 
 
 
 async def _feed_and_display(
-    settings: Settings, scenario: Scenario, watcher: Watcher, view: DemoView, seconds: float | None
+    settings: Settings,
+    simulation: Simulation,
+    watcher: Watcher,
+    view: DemoView,
+    seconds: float | None,
 ) -> None:
     while not await watcher.is_ready():
         await asyncio.sleep(0.2)
@@ -85,16 +71,17 @@ async def _feed_and_display(
         f"Metrics: {watcher.url}/metrics"
     )
 
-    async def feed() -> None:
-        async for day in simulation.play(scenario, settings, _SECONDS_PER_DAY):
-            view.day = day
-
     display = (
         _draw_screen(watcher, view, footer)
         if sys.stdout.isatty()
         else _print_lines(watcher, view, footer)
     )
-    await _run_until_first_ends(feed(), watcher.listen(), display, seconds=seconds)
+    await run_until_first_ends(
+        simulation.play(settings, watcher.verdicts),
+        watcher.listen(simulation.count),
+        display,
+        seconds=seconds,
+    )
     await watcher.scrape()
 
 
@@ -112,16 +99,3 @@ async def _print_lines(watcher: Watcher, view: DemoView, footer: str) -> None:
         await watcher.scrape()
         click.echo("\n".join(view.lines()))
         await asyncio.sleep(2)
-
-
-async def _run_until_first_ends(*work: Coroutine, seconds: float | None = None) -> None:
-    """Run until one ends or fails, or the time is up."""
-    tasks = list(map(asyncio.create_task, work))
-    try:
-        done, _ = await asyncio.wait(tasks, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)

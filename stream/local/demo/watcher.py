@@ -1,8 +1,8 @@
 """Watching a running pipeline from outside, as the demo does."""
 
 import asyncio
-import contextlib
 from collections import deque
+from collections.abc import AsyncIterator, Callable
 
 import aiohttp
 import msgspec
@@ -15,6 +15,15 @@ from stream.runtime.kafka.connection import follow
 from stream.runtime.kafka.topics import Topics
 from stream.runtime.metrics import PREFIX
 from stream.settings import Settings
+
+
+async def follow_alerts(settings: Settings, start: str) -> AsyncIterator[Alert]:
+    async for value in follow(settings, settings.alerts_topic, start):
+        try:
+            alert = msgspec.json.decode(value, type=Alert)
+        except ValueError:  # Anyone may write to the demo's topics.
+            continue
+        yield alert
 
 
 class Watcher:
@@ -37,13 +46,13 @@ class Watcher:
                     name = sample.name.removeprefix(PREFIX)
                     self.figures[name] = self.figures.get(name, 0.0) + sample.value
 
-    async def listen(self) -> None:
-        await asyncio.gather(self._listen_to_alerts(), self._listen_to_models())
+    async def listen(self, on_alert: Callable[[Alert], None]) -> None:
+        await asyncio.gather(self._listen_to_alerts(on_alert), self._listen_to_models())
 
-    async def _listen_to_alerts(self) -> None:
-        async for value in follow(self._settings, self._topics.alerts):
-            with contextlib.suppress(ValueError):  # Anyone may write to the demo's topics.
-                self.alerts.appendleft(msgspec.json.decode(value, type=Alert))
+    async def _listen_to_alerts(self, on_alert: Callable[[Alert], None]) -> None:
+        async for alert in follow_alerts(self._settings, "earliest"):
+            self.alerts.appendleft(alert)
+            on_alert(alert)
 
     async def _listen_to_models(self) -> None:
         async for value in follow(self._settings, self._topics.models):
