@@ -349,6 +349,7 @@ components:
       properties:
         cause:
           enum:
+          - ambiguous_label
           - empty
           - future
           - invalid_field

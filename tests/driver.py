@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 import numpy as np
 
 from stream.events.decoding import LabelDecoder, TransactionDecoder
+from stream.events.extraction import dead_letter
+from stream.events.values import Refusal
 from stream.learning.learner import Learner
 from stream.records.envelope import pack, unpack
 from stream.records.log import Arrivals, LogRecord, ScoringConfig
@@ -24,8 +26,9 @@ def transaction(number, day=0.0, client="c", amount=50.0, **fields):
     return {**required, "amount": amount, **fields}
 
 
-def label(number, day, outcome="fraud"):
-    return {"transaction_id": f"t-{number}", "outcome": outcome, "timestamp": START + day * DAY}
+def label(number, day, outcome="fraud", client=None):
+    message = {"transaction_id": f"t-{number}", "outcome": outcome, "timestamp": START + day * DAY}
+    return message | ({"client_id": client} if client else {})
 
 
 def encoded(messages):
@@ -63,12 +66,15 @@ class Driver:
         scored = self.outputs.scored
         return dict(zip(scored.names, scored.features[:, 0].tolist(), strict=True))
 
-    def label(self, *messages, dead_letter_of=lambda row: None):
-        rows, refused = LabelDecoder(self.settings).decode(
-            encoded(messages), np.full(len(messages), NOW)
-        )
+    def label(self, *messages, dead_letter_of=None, now=NOW):
+        values = encoded(messages)
+        rows, refused = LabelDecoder(self.settings).decode(values, np.full(len(messages), now))
         assert not refused
-        return self.learner.add_labels(rows, NOW, dead_letter_of)
+
+        def unmatched(row):
+            return dead_letter(Refusal("unmatched_label", ""), "labels", 0, row, values[row])
+
+        return self.learner.add_labels(rows, now, dead_letter_of or unmatched)
 
     def advance(self, day):
         for risk in self.learner.advance(START + day * DAY):

@@ -10,13 +10,14 @@ from stream.settings import Settings
 
 @click.command()
 @click.argument("transaction_id")
+@click.option("--client", help="Its client_id, if several clients have used this transaction id.")
 @click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
 @with_settings("archive")
-def explain(settings: Settings, transaction_id: str, as_json: bool) -> None:
+def explain(settings: Settings, transaction_id: str, client: str | None, as_json: bool) -> None:
     """Why a transaction scored as it did. Reads the learner's archive."""
     from stream.learning.explanation import explain_transaction
 
-    found = explain_transaction(settings.data_dir, transaction_id)
+    found = explain_transaction(settings.data_dir, transaction_id, client)
     if as_json:
         click.echo(msgspec.json.encode(found))
         return

@@ -18,7 +18,14 @@ OUTCOMES = get_args(Outcome)
 GENUINE, BLOCKED, FRAUD = range(3)  # Of two labels with one timestamp, the higher wins.
 
 Cause = Literal[
-    "empty", "too_large", "not_json", "missing_field", "invalid_field", "future", "unmatched_label"
+    "empty",
+    "too_large",
+    "not_json",
+    "missing_field",
+    "invalid_field",
+    "future",
+    "unmatched_label",
+    "ambiguous_label",
 ]
 
 

@@ -10,9 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from stream.learning.segments import Extent, GrowingSegment, Segment, select_columns
+from stream.learning.disk import writing
+from stream.learning.segments import Extent, GrowingSegment, Segment, close_indexes, select_columns
+from stream.records.rows import Column, RowType
 from stream.records.schema import Entity
 from stream.records.scored import SCORED, Scored
+from stream.settings import DAY
+
+_MATCH = RowType(Column("transaction", "u8"), Column("client", "u8"), Column("number", "i8"))
+_EXPIRY_SLACK = 7 * DAY  # So that a segment is rewritten once a week, and not every day.
 
 
 class Archive:
@@ -38,11 +44,30 @@ class Archive:
         last = self.segments[-1].extent
         return last.start + last.count
 
+    @property
+    def size(self) -> int:
+        return sum(segment.extent.count for segment in self.segments)
+
+    def latest(self, count: int, step: int = 1) -> np.ndarray:
+        """The numbers of every `step`th row among the latest `count`."""
+        starts = np.array([extent.start for extent in self.manifest], np.int64)
+        counts = np.array([extent.count for extent in self.manifest], np.int64)
+        places = np.arange(max(self.size - count, 0), self.size, step)
+        owners = np.searchsorted(counts.cumsum(), places, "right")
+        return places + (starts + counts - counts.cumsum())[owners]
+
+    def verify(self, numbers: np.ndarray) -> None:
+        """Refuse these rows' segments if they are damaged."""
+        for segment, _, _ in self._locate(numbers):
+            segment.verify()
+
     def resume(self) -> None:
-        """Prepare to append."""
-        self._directory.mkdir(parents=True, exist_ok=True)
-        if self.segments and not self.segments[-1].extent.sealed:
-            self.segments[-1] = GrowingSegment(self._directory, self.segments[-1].extent)
+        """Refuse a damaged archive, and prepare to append."""
+        with writing(self._directory):
+            self._directory.mkdir(parents=True, exist_ok=True)
+        for segment in self.segments:
+            segment.verify()
+        self._load_last_segment()
 
     def append(self, scored: Scored) -> None:
         self._segment_for(scored).append(scored)
@@ -50,12 +75,25 @@ class Archive:
     def flush(self) -> None:
         if self.segments and isinstance(self.segments[-1], GrowingSegment):
             self.segments[-1].flush()
-        directory = os.open(self._directory, os.O_RDONLY)
-        os.fsync(directory)
-        os.close(directory)
+        with writing(self._directory):
+            directory = os.open(self._directory, os.O_RDONLY)
+            os.fsync(directory)
+            os.close(directory)
 
-    def expire(self, before: float) -> None:
+    def expire(self, before: float) -> bool:
+        """Drop the rows dated before this time, at most a week late.
+
+        Returns whether a segment was rewritten, which can change the numbers of its rows.
+        """
+        # The last stays even if it is empty, since it holds the next row's number.
         self.segments[:-1] = [s for s in self.segments[:-1] if s.extent.newest >= before]
+        is_rewritten = False
+        for index, segment in enumerate(self.segments):
+            if segment.extent.oldest < before - _EXPIRY_SLACK:
+                self.segments[index] = segment.without_rows_before(before)
+                is_rewritten = True
+        self._load_last_segment()
+        return is_rewritten
 
     def delete_expired_files(self) -> None:
         """Those that the manifest does not name. Call it once the manifest is saved."""
@@ -63,6 +101,7 @@ class Archive:
         for path in self._directory.glob("[0-9]" * 13 + ".*"):
             if path.stem not in kept:
                 path.unlink()
+                close_indexes()
 
     def frozen(self) -> "Archive":
         """The rows that are here now, for another thread to read while more are appended."""
@@ -71,15 +110,22 @@ class Archive:
         return view
 
     def find(self, keys: np.ndarray) -> np.ndarray:
-        """The number of the first row with each transaction key, or -1."""
-        numbers = np.full(keys.size, -1)
-        unfound = np.argsort(keys)  # In order, so that each index is read from front to back.
+        """Each client's first row with each of these transaction keys, which are sorted and
+        distinct. Returns its `transaction`, `client` and `number`, by key and then by number."""
+        parts = []
         for segment in self.segments:
-            if unfound.size:
-                rows = segment.find(keys[unfound])
-                numbers[unfound[rows >= 0]] = segment.extent.start + rows[rows >= 0]
-                unfound = unfound[rows < 0]
-        return numbers
+            rows = segment.find(keys).astype(np.int64)
+            if rows.size:
+                part = _MATCH.select(segment.part("rows").take(rows))
+                part["number"] = segment.extent.start + rows
+                parts.append(part)
+        matches = _MATCH.concatenate(parts)
+        matches = matches[
+            np.lexsort((matches["number"], matches["client"], matches["transaction"]))
+        ]
+        pairs = matches[["transaction", "client"]]
+        matches = np.delete(matches, np.flatnonzero(pairs[1:] == pairs[:-1]) + 1)
+        return matches[np.lexsort((matches["number"], matches["transaction"]))]
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
         rows = SCORED.blank(numbers.size)
@@ -111,10 +157,18 @@ class Archive:
         segment, _, segment_rows = next(self._locate(np.array([number])))
         return segment.extent, segment.text(segment_rows).rows()[0]
 
+    def _load_last_segment(self) -> None:
+        last = self.segments[-1] if self.segments else None
+        if last and not last.extent.sealed and not isinstance(last, GrowingSegment):
+            self.segments[-1] = GrowingSegment(self._directory, last.extent)
+
     def _segment_for(self, scored: Scored) -> GrowingSegment:
         names, schema = scored.names, scored.schema
         last = self.segments[-1] if self.segments else None
-        if isinstance(last, GrowingSegment):
+        start = self.end
+        if last and not last.extent.count:
+            self.segments.pop()
+        elif isinstance(last, GrowingSegment):
             if last.has_room_for(scored) and last.has_columns_for(scored):
                 return last
             if last.has_room_for(scored):
@@ -123,7 +177,7 @@ class Archive:
                 names = tuple(dict.fromkeys(names + last.extent.names))
                 schema = schema.merge(last.extent.schema)
             self.segments[-1] = last.seal()
-        segment = GrowingSegment(self._directory, Extent(self.end, names, schema))
+        segment = GrowingSegment(self._directory, Extent(start, names, schema))
         self.segments.append(segment)
         return segment
 

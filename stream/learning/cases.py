@@ -1,32 +1,43 @@
-"""The label join. Only which labels and transactions have come matters, never their order."""
+"""What the labels say. Only which labels and transactions have come matters, never their order."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+import msgspec
 import numpy as np
 
-from stream.events.messages import FRAUD, GENUINE, OUTCOMES, DeadLetter
+from stream.events.messages import BLOCKED, FRAUD, GENUINE, OUTCOMES, DeadLetter
 from stream.learning.archive import Archive
-from stream.learning.ledger import Ledger
+from stream.learning.join import Join
+from stream.learning.ledger import Entry, Ledger
 from stream.records.keyed_table import KeyedTable
 from stream.records.rows import Column, RowType
 from stream.records.schema import Entity
-from stream.records.scored import SCORED
+from stream.records.scored import FIRST_CLIENT, SCORED, SEVERAL_CLIENTS, UNNAMED_CLIENT
 
-_PENDING = RowType(Column("waiting", "?"))
-_KEYS_LOADED_TOGETHER = 500_000
+_WATCHED = RowType(Column("unused", "?"))  # A table that serves as a set of keys.
+_KEYS_LOADED_TOGETHER = 100_000
+_AMBIGUOUS = "transaction_id: several clients have used it; give the label a client_id"
 
 
 class Cases:
     """A case is an archived transaction that some label has called a fraud, or blocked.
 
     It has the columns of `SCORED`, and the key of each entity in a column named after its field.
+    `refuse` is given the dead letter of each label that turns out to be ambiguous.
     """
 
-    def __init__(self, ledger: Ledger, archive: Archive, entities: Sequence[Entity]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        archive: Archive,
+        entities: Sequence[Entity],
+        refuse: Callable[[DeadLetter], None],
+    ) -> None:
         self._ledger = ledger
         self._archive = archive
         self._entities = entities
+        self._refuse = refuse
         self._row_type = RowType(
             *SCORED.columns,
             Column("number", "i8"),  # In the archive.
@@ -34,13 +45,18 @@ class Cases:
             Column("outcome", "i8"),
             *(Column(entity.field, "u8") for entity in entities),
         )
-        self._table = KeyedTable(self._row_type)
-        self._changes: list[np.ndarray] = []
-        self._load_pending()
-        disputed = ledger.disputed()
+        self.load()
+
+    def load(self) -> None:
+        """Work every case out afresh. None of them counts as a change."""
+        self._table = KeyedTable(self._row_type)  # Keyed by number.
+        self._fraud_changes: list[np.ndarray] = []
+        self._blocked_changes: list[np.ndarray] = []
+        self._load_watched()
+        disputed = self._ledger.disputed()
         for start in range(0, disputed.size, _KEYS_LOADED_TOGETHER):
-            keys = disputed[start : start + _KEYS_LOADED_TOGETHER]
-            self._apply_labels(keys, archive.find(keys))
+            self._apply_labels(disputed[start : start + _KEYS_LOADED_TOGETHER])
+            self.take_changes()
 
     @property
     def all(self) -> np.ndarray:
@@ -51,9 +67,13 @@ class Cases:
         return self.all.compress(self.all["outcome"] == FRAUD)
 
     @property
+    def blocked(self) -> np.ndarray:
+        return self.all.compress(self.all["outcome"] == BLOCKED)
+
+    @property
     def pending(self) -> int:
         """How many transactions have a label and have not come yet."""
-        return int(self._pending.used_rows["waiting"].sum())
+        return self._ledger.count_pending()
 
     def add_labels(
         self, labels: np.ndarray, now: float, dead_letter_of: Callable[[int], DeadLetter] | None
@@ -64,102 +84,154 @@ class Cases:
         does.
         """
         keys = np.unique(labels["transaction"])
-        signed_keys = labels["transaction"].view(np.int64).tolist()
-        times = labels["time"].tolist()
-        entries = list(zip(signed_keys, times, labels["outcome"].tolist(), strict=True))
-        counts = self._count_changes(keys, entries)
-        self._ledger.add_labels(sorted(entries))
+        entries = _entries_of(labels)
+        earlier = self._ledger.labels(keys)
+        join = Join(earlier + entries, self._archive)
+        counts = _count_changes(earlier, entries, join)
 
-        numbers = self._archive.find(keys)
-        self._apply_labels(keys, numbers)
-        unmatched = keys[numbers < 0]
-        if dead_letter_of and unmatched.size:
-            early = np.flatnonzero(np.isin(labels["transaction"], unmatched)).tolist()
-            self._ledger.add_pending(
-                (signed_keys[i], times[i], now, dead_letter_of(i)) for i in early
-            )
-            self._wait_for(unmatched)
+        stored = []
+        waiting = []
+        for row, entry in enumerate(entries):
+            is_unnamed = entry.client == UNNAMED_CLIENT
+            is_early = join.number_of(entry) is None and not join.is_ambiguous(entry)
+            letter = dead_letter_of(row) if dead_letter_of and (is_unnamed or is_early) else None
+            stored.append((entry, letter if is_unnamed else None))
+            if letter and is_early:
+                waiting.append((entry, letter))
+        self._ledger.add_labels(sorted(stored, key=lambda pair: pair[0]))
+        self._ledger.add_pending(waiting, since=now)
+
+        self._watched.insert(labels["transaction"][labels["outcome"] != GENUINE])
+        self._watched.insert(np.array([e.key for e, _ in waiting], np.int64).view(np.uint64))
+        self._update_cases(self._ledger.labels(keys), join)
         return counts
 
-    def join_pending_labels(self, transactions: np.ndarray) -> None:
-        """Join these newly archived keys to the labels that were waiting for them."""
-        if not self._pending.size:
-            return
-        indices = self._pending.find(transactions)
-        indices = np.unique(indices[(indices >= 0) & self._pending.rows["waiting"][indices]])
-        if indices.size:
-            keys = self._pending.keys[indices]
-            self._pending.rows["waiting"][indices] = False
-            self._ledger.drop_pending(keys)
-            self._apply_labels(keys, self._archive.find(keys))
+    def join_new_transactions(self, keys: np.ndarray) -> None:
+        """A newly archived transaction can join a label that waited, or make one ambiguous."""
+        labelled = np.unique(keys[self._watched.find(keys) >= 0])
+        if labelled.size:
+            labels, join = self._apply_labels(labelled)
+            joined = (label for label in labels if join.number_of(label) is not None)
+            self._ledger.drop_pending((label.key, label.client) for label in joined)
 
-    def take_changes(self) -> np.ndarray:
-        """The cases that have become frauds, or ceased to be, since the last call."""
-        changes = self._row_type.concatenate(self._changes)
-        self._changes = []
-        return changes
+    def take_changes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The cases that have become frauds or ceased to be since the last call, and those that
+        have become blocked or ceased to be."""
+        frauds = self._row_type.concatenate(self._fraud_changes)
+        blocked = self._row_type.concatenate(self._blocked_changes)
+        self._fraud_changes = []
+        self._blocked_changes = []
+        return frauds, blocked
 
     def expire_pending(self, dated_before: float, came_before: float) -> list[DeadLetter]:
-        """Stop waiting with these labels. Returns their dead letters."""
-        if not self._pending.size:
-            return []
-        dead_letters = self._ledger.expire_pending(dated_before, came_before)
-        if dead_letters or self._pending.size > 2 * self.pending:
-            self._load_pending()
-        return dead_letters
+        """Stop waiting with these labels. Returns their dead letters.
+
+        Each still joins if its transaction does come, as it would in a rebuild.
+        """
+        return self._ledger.expire_pending(dated_before, came_before)
 
     def expire(self, before: float) -> None:
+        """A case's labels go with it, lest they join a later transaction with the same id."""
         is_old = self.all["time"] < before
         if is_old.any():
+            old = self.all.compress(is_old)
             self._table.retain(~is_old)
-            self._ledger.forget_labels(before)
+            keys = old["transaction"].view(np.int64).tolist()
+            clients = old["client"].view(np.int64).tolist()
+            self._ledger.forget_labels_of(zip(keys, clients, strict=True))
+            unused = np.setdiff1d(old["transaction"], self.all["transaction"]).view(np.int64)
+            for client in (UNNAMED_CLIENT, FIRST_CLIENT, SEVERAL_CLIENTS):
+                self._ledger.forget_labels_of((key, client) for key in unused.tolist())
+        self._ledger.forget_labels(before, except_keys=self.all["transaction"])
+        self._load_watched()
 
-    def _count_changes(self, keys: np.ndarray, entries: list) -> Counter[str]:
-        standing = {key: (time, outcome) for key, time, outcome in self._ledger.labels(keys)}
-        counts: Counter[str] = Counter()
-        for key, time, outcome in entries:
-            standing_time, standing_outcome = standing.get(key, (-np.inf, -1))
-            wins = (time, outcome) > (standing_time, standing_outcome)
-            if wins:
-                standing[key] = time, outcome
-            counts[OUTCOMES[outcome] if wins and outcome != standing_outcome else "repeated"] += 1
-        return counts
+    def _load_watched(self) -> None:
+        """The transaction keys for which a new transaction can change something."""
+        self._watched = KeyedTable(_WATCHED)
+        self._watched.insert(self._ledger.disputed())
+        self._watched.insert(self._ledger.pending())
 
-    def _load_pending(self) -> None:
-        self._pending = KeyedTable(_PENDING)
-        self._wait_for(self._ledger.pending())
+    def _apply_labels(self, keys: np.ndarray) -> tuple[list[Entry], Join]:
+        labels = self._ledger.labels(keys)
+        join = Join(labels, self._archive)
+        self._update_cases(labels, join)
+        return labels, join
 
-    def _wait_for(self, keys: np.ndarray) -> None:
-        indices = self._pending.insert(keys)
-        self._pending.rows["waiting"][indices] = True
-
-    def _apply_labels(self, keys: np.ndarray, numbers: np.ndarray) -> None:
-        """Bring the cases of those keys that are archived into line with all their labels."""
-        keys, numbers = keys[numbers >= 0], numbers[numbers >= 0]
+    def _update_cases(self, labels: list[Entry], join: Join) -> None:
+        """`labels` are all that have these transaction keys, each key's winner last."""
+        outcomes: dict[int, int] = {}  # These three are by number.
         first_reports: dict[int, float] = {}
-        outcomes: dict[int, int] = {}
-        disputed: set[int] = set()
-        for key, time, outcome in self._ledger.labels(keys):
-            outcomes[key] = outcome
-            if outcome == FRAUD:
-                first_reports.setdefault(key, time)
-            if outcome != GENUINE:
-                disputed.add(key)
+        disputed: dict[int, None] = {}  # A set that keeps its order.
+        for label in labels:
+            number = join.number_of(label)
+            if number is not None:
+                outcomes[number] = label.outcome
+                if label.outcome == FRAUD:
+                    first_reports.setdefault(number, label.time)
+                if label.outcome != GENUINE:
+                    disputed[number] = None
+
+        for label in filter(join.is_ambiguous, labels):
+            if label.client == UNNAMED_CLIENT:
+                self._refuse_as_ambiguous(label)
+            # It may have joined a transaction before the other came. That one stays a case, as a
+            # reversed fraud does, so that the risk which it raised is taken back.
+            for number in join.first_two_numbers(label) if label.outcome != GENUINE else ():
+                disputed[number] = None
+                if label.outcome == FRAUD:
+                    first_reports.setdefault(number, label.time)
         if not disputed:
             return
 
-        is_case = np.isin(keys.view(np.int64), list(disputed))
-        keys, numbers = keys[is_case], numbers[is_case]
-        signed_keys = keys.view(np.int64).tolist()
+        numbers = np.array(list(disputed))
         cases = self._row_type.select(self._archive.rows(numbers))
         cases["number"] = numbers
-        cases["outcome"] = [outcomes[key] for key in signed_keys]
-        reported = [first_reports.get(key, np.nan) for key in signed_keys]
+        cases["outcome"] = [outcomes.get(number, GENUINE) for number in disputed]
+        reported = [first_reports.get(number, np.nan) for number in disputed]
         cases["reported"] = np.maximum(reported, cases["time"])
         for entity, entity_keys in self._archive.entity_keys(numbers, self._entities).items():
             cases[entity.field] = entity_keys
+        self._put(cases)
 
-        indices = self._table.insert(keys)
-        was_fraud = self._table.rows["outcome"][indices] == FRAUD
-        self._changes.append(cases.compress(was_fraud != (cases["outcome"] == FRAUD)))
+    def _refuse_as_ambiguous(self, label: Entry) -> None:
+        letter = self._ledger.mark_ambiguous(label)
+        if letter:
+            self._refuse(
+                msgspec.structs.replace(letter, cause="ambiguous_label", detail=_AMBIGUOUS)
+            )
+
+    def _put(self, cases: np.ndarray) -> None:
+        indices = self._table.insert(cases["number"].astype(np.uint64))
+        before = self._table.rows["outcome"][indices]
+        after = cases["outcome"]
+        self._fraud_changes.append(cases.compress((before == FRAUD) != (after == FRAUD)))
+        self._blocked_changes.append(cases.compress((before == BLOCKED) != (after == BLOCKED)))
         self._table.rows.put(indices, cases)
+
+
+def _entries_of(labels: np.ndarray) -> list[Entry]:
+    keys = labels["transaction"].view(np.int64).tolist()
+    clients = labels["client"].view(np.int64).tolist()
+    return list(map(Entry, keys, clients, labels["time"].tolist(), labels["outcome"].tolist()))
+
+
+def _count_changes(earlier: list[Entry], new: list[Entry], join: Join) -> Counter[str]:
+    """An ambiguous label is not counted here, since it is a dead letter."""
+
+    def subject_of(label: Entry) -> int | tuple[int, int]:
+        number = join.number_of(label)
+        return (label.key, label.client) if number is None else number
+
+    standing = {subject_of(label): (label.time, label.outcome) for label in earlier}
+    counts: Counter[str] = Counter()
+    for label in new:
+        if join.is_ambiguous(label):
+            continue
+        subject = subject_of(label)
+        standing_time, standing_outcome = standing.get(subject, (-np.inf, -1))
+        wins = (label.time, label.outcome) > (standing_time, standing_outcome)
+        if wins:
+            standing[subject] = label.time, label.outcome
+        is_change = wins and label.outcome != standing_outcome
+        counts[OUTCOMES[label.outcome] if is_change else "repeated"] += 1
+    return counts

@@ -5,17 +5,21 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from stream.errors import InputError
 from stream.events.messages import OUTCOMES, Reason
 from stream.events.values import Refusal, read_id
 from stream.learning.archive import Archive
+from stream.learning.join import Join
 from stream.learning.ledger import Ledger
 from stream.records.text import keys_of
 from stream.scoring.model import load_model
 from stream.scoring.reasons import FeatureReader
 
 _REASONS = 6
+_CLIENTS_NAMED = 5
+_ROWS_VERIFIED = 1_000_000  # The latest, before saying that a transaction is not there.
 
 
 class PastLabel(msgspec.Struct):
@@ -38,26 +42,36 @@ class Explanation(msgspec.Struct):
     labels: list[PastLabel]  # The last one stands.
 
 
-def explain_transaction(directory: Path, transaction_id: str) -> Explanation:
-    try:
-        key = keys_of([read_id(transaction_id)])
-    except Refusal as refusal:
-        raise InputError(f"transaction id: {refusal.detail}") from None
+def explain_transaction(
+    directory: Path, transaction_id: str, client_id: str | None = None
+) -> Explanation:
+    """`client_id` is needed if several clients have used that transaction id."""
+    key = _key_of("transaction id", transaction_id)
     with closing(Ledger(directory, create=False)) as ledger:
         archive = Archive(directory / "archive", ledger.progress().manifest)
-        numbers = archive.find(key)
-        if numbers[0] < 0:
+        matches = archive.find(key)
+        archive.verify(matches["number"] if matches.size else archive.latest(_ROWS_VERIFIED))
+        if client_id is not None:
+            matches = matches[matches["client"] == _key_of("--client", client_id)]
+        if not matches.size:
+            whose = "" if client_id is None else f" of client {client_id!r}"
             raise InputError(
-                f"no transaction {transaction_id!r} is among the {archive.end - archive.start:,} "
+                f"no transaction {transaction_id!r}{whose} is among the {archive.size:,} "
                 f"in {directory}; a new one takes a few seconds to get there"
+            )
+        numbers = matches["number"]
+        if numbers.size > 1:
+            raise InputError(
+                f"{numbers.size:,} clients have a transaction {transaction_id!r}; "
+                f"choose one with --client, such as {_clients_of(archive, numbers)}"
             )
         (row,) = archive.rows(numbers)
         labels = ledger.labels(key)
-        packed_model = ledger.model(int(row["model"]))
-    if row["model"] and not packed_model:
+        model = ledger.model(int(row["model"])) if row["model"] else load_model(None)
+    if not model:
         raise InputError("the learner has not yet read the model that scored it; try again")
 
-    model = load_model(packed_model)
+    join = Join(labels, archive)
     extent, text = archive.text(int(numbers[0]))
     fields = dict(zip(extent.schema.text_fields, text, strict=True))
     features = archive.features(numbers, extent.names)
@@ -78,7 +92,21 @@ def explain_transaction(directory: Path, transaction_id: str) -> Explanation:
             for index, name in enumerate(extent.names)
         },
         labels=[
-            PastLabel(OUTCOMES[outcome], datetime.fromtimestamp(time, UTC))
-            for _, time, outcome in labels
+            PastLabel(OUTCOMES[label.outcome], datetime.fromtimestamp(label.time, UTC))
+            for label in labels
+            if join.number_of(label) == numbers[0]
         ],
     )
+
+
+def _key_of(what: str, given_id: str) -> np.ndarray:
+    try:
+        return keys_of([read_id(given_id)])
+    except Refusal as refusal:
+        raise InputError(f"{what}: {refusal.detail}") from None
+
+
+def _clients_of(archive: Archive, numbers: np.ndarray) -> str:
+    texts = map(archive.text, numbers[:_CLIENTS_NAMED].tolist())
+    ids = (text[extent.schema.text_fields.index("client_id")] for extent, text in texts)
+    return " or ".join(map(repr, ids))

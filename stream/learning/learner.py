@@ -2,7 +2,7 @@
 
 import fcntl
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -18,7 +18,7 @@ from stream.learning.refit import MIN_FRAUDS, RefitJob
 from stream.learning.risk import assess_risk
 from stream.learning.sample import MIN_MATURITY, TIME_TOLERANCE, Sampler
 from stream.learning.schedule import Schedule
-from stream.learning.volume import Volumes
+from stream.learning.volume import STRAY_GAP, Volumes
 from stream.models.late_labels import Delay
 from stream.records.control import Pin, Refit, Verdict
 from stream.records.risk import RISK, Risk, Stamp
@@ -33,18 +33,24 @@ _RECENT_ROWS = 10_000
 
 
 class Learner:
-    """Only the archive, the labels and the models are stored. The rest is derived at the start."""
+    """Only the archive, the labels and the models are stored. The rest is derived at the start.
+
+    Once a method has raised, what is in memory may be half done and must not be saved.
+    """
 
     def __init__(self, directory: Path, settings: Settings, schema: Schema | None = None) -> None:
         """`schema` is by default the one that the settings give."""
         self.settings = settings
         self._lock = _lock(directory)
         self.ledger = Ledger(directory, create=True)
+        self.ledger.verify()
         self.progress = self.ledger.progress()
         self.archive = Archive(directory / "archive", self.progress.manifest)
         self.archive.resume()
         self.catalogue = catalogue_of(schema or Schema.of(settings))
-        self._load_volumes_and_cases()
+        self._dead_letters: list[DeadLetter] = []
+        self._load_volumes()
+        self._load_cases()
         self.active_model = ActiveModel()
         self.delay = Delay.estimate(np.zeros(0), np.zeros(0))
         self._schedule = Schedule(settings.refit_interval)
@@ -68,8 +74,8 @@ class Learner:
         has_new_entities = schema.entities != self.catalogue.schema.entities
         self.catalogue = catalogue_of(schema)
         if has_new_entities:
-            self._load_volumes_and_cases()
-            self.cases.take_changes()
+            self._load_volumes()
+            self._load_cases()
             self._refreshed_on_day = -1
 
     def close(self) -> None:
@@ -99,7 +105,7 @@ class Learner:
         self.progress.sequences[scored.shard] = scored.sequence + len(scored)
         self.archive.append(scored)
         self.volumes.add(scored.rows, scored.text, scored.schema)
-        self.cases.join_pending_labels(scored.rows["transaction"])
+        self.cases.join_new_transactions(scored.rows["transaction"])
         return len(scored)
 
     def add_labels(
@@ -110,18 +116,32 @@ class Learner:
     ) -> Counter[str]:
         return self.cases.add_labels(labels, now, dead_letter_of)
 
+    def expire_pending(self, wall_time: float) -> None:
+        """A label has waited long enough when event time and the wall clock both say so, since
+        either can race ahead. After the retention, one of them is enough."""
+        wait = self.settings.label_wait
+        retention = max(self.settings.retention, wait)
+        self._dead_letters += self.cases.expire_pending(self.clock - wait, wall_time - wait)
+        self._dead_letters += self.cases.expire_pending(np.inf, wall_time - retention)
+
+    def take_dead_letters(self) -> list[DeadLetter]:
+        """Of the labels found ambiguous or given up since the last call. Send them, then save."""
+        dead_letters = self._dead_letters.copy()
+        self._dead_letters.clear()
+        return dead_letters
+
     def advance(self, now: float) -> list[Risk]:
         """Move the clock. Returns the risk that labels have changed, and once a day all risk."""
-        now = self.progress.clock = max(now, self.clock)
-        changed = self.cases.take_changes()
+        self._move_clock(now)
+        changed, blocked = self.cases.take_changes()
         self._changes_since_delay_estimate += changed.size
         self._schedule.count_changes(changed)
-        is_new_day = now // DAY != self._refreshed_on_day
-        if not is_new_day and not changed.size:
+        is_new_day = self.clock // DAY != self._refreshed_on_day
+        if not is_new_day and not changed.size and not blocked.size:
             return []
         if is_new_day or self._changes_since_delay_estimate > 0.05 * self.cases.all.size:
-            self._estimate_delay(now)
-        rows = self._refresh_all_risk() if is_new_day else self._assess(changed)
+            self._estimate_delay(self.clock)
+        rows = self._refresh_all_risk() if is_new_day else self._assess(changed, blocked)
 
         max_rows = max(self.settings.clients_per_shard // 2, 2**16)
         starts = range(0, rows.size, _RISK_ROWS_PER_RECORD)
@@ -167,8 +187,7 @@ class Learner:
         """The numbers of rows spread over about the last day, or further back if those are few."""
         today_and_yesterday = self.volumes.totals(self.clock)["transactions"][:2]
         span = max(int(today_and_yesterday.max()), _RECENT_ROWS // 4)
-        start = max(self.archive.end - span, self.archive.start)
-        return np.arange(start, self.archive.end, span // _RECENT_ROWS + 1)
+        return self.archive.latest(span, step=span // _RECENT_ROWS + 1)
 
     def save(self, *, delete_expired: bool) -> None:
         """Make all that was added durable. A running refit may still need the expired files."""
@@ -178,21 +197,38 @@ class Learner:
         if delete_expired:
             self.archive.delete_expired_files()
 
-    def _load_volumes_and_cases(self) -> None:
-        entities = self.catalogue.schema.entities
-        self.volumes = Volumes(entities)
+    def _load_volumes(self, ignored_days: Sequence[int] = ()) -> None:
+        self.volumes = Volumes(self.catalogue.schema.entities, ignored_days)
         for segment in self.archive.segments:
             rows = SCORED.select(segment.part("rows").copy())
             self.volumes.add(rows, segment.text(np.arange(rows.size)), segment.extent.schema)
-        self.cases = Cases(self.ledger, self.archive, (CLIENT, *entities))
 
-    def _assess(self, cases: np.ndarray, *, with_every_rate: bool = False) -> np.ndarray:
-        """The risk of these cases' clients and entities."""
+    def _load_cases(self) -> None:
+        entities = (CLIENT, *self.catalogue.schema.entities)
+        self.cases = Cases(self.ledger, self.archive, entities, self._dead_letters.append)
+
+    def _move_clock(self, now: float) -> None:
+        """It goes back only if it rested on a few stray transactions, and older ones followed."""
+        stray_days = self.volumes.stray_days()
+        if stray_days and self.archive.size:
+            too_late = (stray_days[0] - STRAY_GAP) * DAY
+            (latest,) = self.archive.rows(self.archive.latest(1))["time"].tolist()
+            if latest < too_late:
+                if not 0 < now < too_late:
+                    now = latest
+                if self.clock >= too_late:
+                    self.progress.clock = now
+        self.progress.clock = max(now, self.clock)
+
+    def _assess(self, cases: np.ndarray, blocked: np.ndarray | None) -> np.ndarray:
+        """The risk of these cases' clients and entities, and the fraud rates that `blocked` cases
+        bear on. None stands for every fraud rate."""
         parts = []
         for entity in (CLIENT, *self.catalogue.schema.entities):
             keys = cases[entity.field]
-            if with_every_rate and entity.has_fraud_rate:
-                keys = np.append(keys, self.volumes.by_entity[entity].used_keys)
+            if entity.has_fraud_rate:
+                every_key = self.volumes.by_entity[entity].used_keys
+                keys = np.append(keys, every_key if blocked is None else blocked[entity.field])
             parts.append(
                 assess_risk(
                     entity,
@@ -208,14 +244,32 @@ class Learner:
 
     def _refresh_all_risk(self) -> np.ndarray:
         """The day's work: assess everyone, then drop what has outlived the retention."""
+        today = int(self.clock // DAY)
+        stray_days = [day for day in self.volumes.stray_days() if day > today + STRAY_GAP]
+        if stray_days != self.volumes.ignored_days:
+            self._load_volumes(stray_days)
         # Reversed frauds too, in case an earlier learner died before it published the reversal.
         ever_frauds = self.cases.all.compress(~np.isnan(self.cases.all["reported"]))
-        rows = self._assess(ever_frauds, with_every_rate=True)
-        self._refreshed_on_day = int(self.clock // DAY)
-        self.cases.expire(self.clock - self.settings.retention)
-        self.archive.expire(self.clock - self.settings.retention)
-        self.volumes.expire(self.clock)
+        rows = self._assess(ever_frauds, blocked=None)
+        self._refreshed_on_day = today
+        self._expire(self.clock - self.settings.retention)
         return rows
+
+    def _expire(self, before: float) -> None:
+        is_renumbered = self.archive.expire(before)
+        if self.archive.size < self.archive.end:  # Until then, an old history may be on its way.
+            self._dead_letters += self.cases.expire_pending(before, np.inf)
+        self.cases.expire(before)
+        if is_renumbered:
+            self.cases.load()
+        self.volumes.expire(self.clock)
+
+        needed = {self.champion.id, self.active_model.model.id}
+        needed.update(*(extent.models for extent in self.archive.manifest))
+        for model_id in self.ledger.model_ids() - needed:
+            model = self.ledger.model(model_id)
+            if model and model.as_of < before:  # A newer one's scores may be on their way.
+                self.ledger.forget_model(model_id)
 
     def _data_end(self) -> float:
         """Silence on the label feed is no evidence of honesty, so data ends at the last report."""

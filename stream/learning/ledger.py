@@ -1,26 +1,45 @@
 """The learner's small records, in SQLite: labels, models, and how far everything has got.
 
 All changes since the last `commit` are one transaction, so they are saved together or not at all.
+The SQL needs nothing newer than SQLite 3.27, and none of its optional parts.
 """
 
-import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from stream.errors import FormatError, InputError, NewerFormatError
 from stream.events.messages import GENUINE, DeadLetter
+from stream.learning.disk import damage_error, disk_error
 from stream.learning.segments import Extent
 from stream.records.envelope import pack, unpack
-from stream.records.migrations import LEDGER_SCRIPTS
+from stream.records.migrations import LABEL_CHECKSUM, LEDGER_SCRIPTS
+from stream.records.scored import SEVERAL_CLIENTS, UNNAMED_CLIENT
+from stream.scoring.model import Model
 
 FILE = "ledger.sqlite"
-_AMONG = "key IN (SELECT value FROM json_each(?))"
+_MAX_PARAMETERS = 999  # In one statement, before SQLite 3.32.
+_DISK_FAILURES = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_READONLY,
+)
 
-Entry = tuple[int, float, int]  # A label: its transaction's key as a signed number, time, outcome.
+
+class Entry(NamedTuple):
+    """A label. SQLite has no unsigned numbers, so its two keys are signed."""
+
+    key: int
+    client: int
+    time: float
+    outcome: int
 
 
 class Progress(msgspec.Struct, forbid_unknown_fields=True):
@@ -32,79 +51,173 @@ class Progress(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Ledger:
-    def __init__(self, directory: Path, *, create: bool) -> None:
-        path = directory / FILE
-        if not create and not path.exists():
-            raise InputError(f"{directory} holds no archive; give the learner's --data-dir")
-        try:
-            self._db = sqlite3.connect(path, check_same_thread=False)
-            self._migrate(path)
-        except sqlite3.DatabaseError as error:
-            raise FormatError(f"{path} cannot be opened: {error}") from None
+    """Any method raises a `FraudStreamError` if the file is damaged or the disk fails."""
 
-    def _migrate(self, path: Path) -> None:
-        """Each script is one transaction, so an interrupted migration can be run again."""
-        (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        if version > len(LEDGER_SCRIPTS):
-            evidence = f"format {version}, where this one reads up to {len(LEDGER_SCRIPTS)}"
-            raise NewerFormatError(evidence, str(path))
-        for next_version, script in enumerate(LEDGER_SCRIPTS[version:], version + 1):
-            self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {next_version}; COMMIT;")
+    def __init__(self, directory: Path, *, create: bool) -> None:
+        self._path = directory / FILE
+        self._has_forgotten = False
+        if not create and not self._path.exists():
+            raise InputError(f"{directory} holds no archive; give the learner's --data-dir")
+        with self._explaining_errors():
+            self._db = sqlite3.connect(self._path, check_same_thread=False)
+            self._db.execute("PRAGMA secure_delete = ON")
+            self._migrate()
+
+    def verify(self) -> None:
+        """Read the whole file. This also checks each label against its checksum."""
+        if self._run("PRAGMA integrity_check(1)") != [("ok",)]:
+            raise damage_error(self._path, "it fails SQLite's integrity check")
 
     def progress(self) -> Progress:
-        found = self._db.execute("SELECT packed FROM progress").fetchone()
-        return unpack(found[0], Progress, "the archive's manifest") if found else Progress()
+        found = self._run("SELECT packed FROM progress")
+        with self._explaining_errors():
+            return unpack(found[0][0], Progress, "the archive's manifest") if found else Progress()
 
     def commit(self, progress: Progress) -> None:
-        self._db.execute("REPLACE INTO progress (rowid, packed) VALUES (1, ?)", [pack(progress)])
-        self._db.commit()
+        self._run("REPLACE INTO progress (rowid, packed) VALUES (1, ?)", pack(progress))
+        self._run("COMMIT")
+        if self._has_forgotten:  # The write-ahead log still holds what was deleted.
+            self._run("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._has_forgotten = False
 
     def close(self) -> None:
         self._db.close()
 
     def keep_model(self, model_id: int, packed: bytes) -> None:
-        self._db.execute("INSERT OR IGNORE INTO models VALUES (?, ?)", [model_id, packed])
+        self._run("REPLACE INTO models VALUES (?, ?)", model_id, packed)
 
-    def model(self, model_id: int) -> bytes | None:
-        found = self._db.execute("SELECT packed FROM models WHERE id = ?", [model_id]).fetchone()
-        return found and found[0]
+    def model_ids(self) -> set[int]:
+        return {model_id for (model_id,) in self._run("SELECT id FROM models")}
 
-    def add_labels(self, labels: Iterable[Entry]) -> None:
-        self._db.executemany("INSERT OR IGNORE INTO labels VALUES (?, ?, ?)", labels)
+    def model(self, model_id: int) -> Model | None:
+        found = self._run("SELECT packed FROM models WHERE id = ?", model_id)
+        with self._explaining_errors():
+            return unpack(found[0][0], Model, "a model") if found else None
+
+    def forget_model(self, model_id: int) -> None:
+        self._run("DELETE FROM models WHERE id = ?", model_id)
+        self._has_forgotten = True
+
+    def add_labels(self, labels: Iterable[tuple[Entry, DeadLetter | None]]) -> None:
+        """Each with the dead letter that it becomes if it turns out to be ambiguous."""
+        query = f"""
+            INSERT OR IGNORE INTO labels SELECT *, {LABEL_CHECKSUM}
+            FROM (SELECT ? AS key, ? AS client, ? AS time, ? AS outcome, ? AS letter)
+        """
+        self._run_each(query, ((*label, _encode(letter)) for label, letter in labels))
 
     def labels(self, keys: np.ndarray) -> list[Entry]:
-        """These transactions' labels, each one's winner last."""
-        query = f"SELECT * FROM labels WHERE {_AMONG} ORDER BY key, time, outcome"
-        return self._db.execute(query, _among(keys)).fetchall()
+        """The labels with these transaction keys. Of two with one key, the later wins."""
+        signed_keys = keys.view(np.int64).tolist()
+        found = []
+        for start in range(0, len(signed_keys), _MAX_PARAMETERS):
+            some = signed_keys[start : start + _MAX_PARAMETERS]
+            query = f"""
+                SELECT key, client, time, outcome, checksum = {LABEL_CHECKSUM} FROM labels
+                WHERE key IN ({",".join("?" * len(some))}) ORDER BY key, time, outcome
+            """
+            found += self._run(query, *some)
+        if not all(is_whole for *_, is_whole in found):
+            raise damage_error(self._path, "a label does not match its checksum")
+        return [Entry(*fields) for *fields, _ in found]
+
+    def mark_ambiguous(self, label: Entry) -> DeadLetter | None:
+        """From now on this label, which names no client, joins nothing. Returns its dead letter."""
+        which = "FROM labels WHERE key = ? AND client = ? AND time = ? AND outcome = ?"
+        ((letter,),) = self._run(f"SELECT letter {which}", *label)
+        self._run(f"DELETE {which}", *label)
+        self.add_labels([(label._replace(client=SEVERAL_CLIENTS), None)])
+        self.drop_pending([(label.key, UNNAMED_CLIENT)])
+        return self._decode(letter) if letter else None
 
     def disputed(self) -> np.ndarray:
-        """The transactions that were ever called anything but genuine."""
+        """The transaction keys that were ever called anything but genuine."""
         return self._keys("SELECT DISTINCT key FROM labels WHERE outcome != ?", GENUINE)
 
-    def forget_labels(self, before: float) -> None:
-        query = "DELETE FROM labels WHERE time < ? AND key NOT IN (SELECT key FROM pending)"
-        self._db.execute(query, [before])
+    def forget_labels_of(self, keys_and_clients: Iterable[tuple[int, int]]) -> None:
+        self._run_each("DELETE FROM labels WHERE key = ? AND client = ?", keys_and_clients)
+        self._has_forgotten = True
 
-    def add_pending(self, labels: Iterable[tuple[int, float, float, DeadLetter]]) -> None:
-        rows = ((*label, msgspec.msgpack.encode(letter)) for *label, letter in labels)
-        self._db.executemany("INSERT INTO pending VALUES (?, ?, ?, ?)", rows)
+    def forget_labels(self, before: float, except_keys: np.ndarray) -> None:
+        """Those that are still waiting for their transaction are kept too."""
+        query = "SELECT DISTINCT key FROM labels WHERE time < ? EXCEPT SELECT key FROM pending"
+        keys = np.setdiff1d(self._keys(query, before), except_keys).view(np.int64).tolist()
+        self._run_each("DELETE FROM labels WHERE key = ? AND time < ?", ((k, before) for k in keys))
+        self._has_forgotten |= bool(keys)
+
+    def add_pending(self, labels: Iterable[tuple[Entry, DeadLetter]], since: float) -> None:
+        """Each with the dead letter that it becomes if its transaction does not come."""
+        query = "INSERT INTO pending (key, client, time, since, letter) VALUES (?, ?, ?, ?, ?)"
+        rows = (
+            (label.key, label.client, label.time, since, _encode(letter))
+            for label, letter in labels
+        )
+        self._run_each(query, rows)
 
     def pending(self) -> np.ndarray:
         return self._keys("SELECT DISTINCT key FROM pending")
 
-    def drop_pending(self, keys: np.ndarray) -> None:
-        self._db.execute(f"DELETE FROM pending WHERE {_AMONG}", _among(keys))
+    def count_pending(self) -> int:
+        return self._run("SELECT count(*) FROM (SELECT DISTINCT key, client FROM pending)")[0][0]
 
-    def expire_pending(self, time: float, since: float) -> list[DeadLetter]:
-        query = "DELETE FROM pending WHERE time < ? AND since < ? RETURNING letter"
-        letters = self._db.execute(query, [time, since]).fetchall()
-        return [msgspec.msgpack.decode(letter, type=DeadLetter) for (letter,) in letters]
+    def drop_pending(self, keys_and_clients: Iterable[tuple[int, int]]) -> None:
+        self._run_each("DELETE FROM pending WHERE key = ? AND client = ?", keys_and_clients)
 
-    def _keys(self, query: str, *values: int) -> np.ndarray:
-        found = self._db.execute(query, values)
-        return np.fromiter((key for (key,) in found), np.int64).view(np.uint64)
+    def expire_pending(self, dated_before: float, came_before: float) -> list[DeadLetter]:
+        which = "FROM pending WHERE time < ? AND since < ?"
+        letters = self._run(f"SELECT letter {which}", dated_before, came_before)
+        if letters:
+            self._run(f"DELETE {which}", dated_before, came_before)
+            self._has_forgotten = True
+        return [self._decode(letter) for (letter,) in letters]
+
+    def _migrate(self) -> None:
+        """Each script is one transaction, so an interrupted migration can be run again."""
+        ((version,),) = self._run("PRAGMA user_version")
+        if version > len(LEDGER_SCRIPTS):
+            evidence = f"format {version}, where this one reads up to {len(LEDGER_SCRIPTS)}"
+            raise NewerFormatError(evidence, str(self._path))
+        for next_version, script in enumerate(LEDGER_SCRIPTS[version:], version + 1):
+            created = self.progress().deployment if next_version > 1 else 0.0
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.executescript(
+                f"BEGIN; {script.format(deployment_created=created)} "
+                f"PRAGMA user_version = {next_version}; COMMIT;"
+            )
+
+    def _run(self, query: str, *values: Any) -> list[Any]:
+        with self._explaining_errors():
+            return self._db.execute(query, values).fetchall()
+
+    def _run_each(self, query: str, rows: Iterable[tuple]) -> None:
+        with self._explaining_errors():
+            self._db.executemany(query, rows)
+
+    def _keys(self, query: str, *values: float) -> np.ndarray:
+        with self._explaining_errors():
+            found = self._db.execute(query, values)
+            return np.fromiter((key for (key,) in found), np.int64).view(np.uint64)
+
+    def _decode(self, letter: bytes) -> DeadLetter:
+        with self._explaining_errors():
+            return msgspec.msgpack.decode(letter, type=DeadLetter)
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if primary_code in _DISK_FAILURES:
+                raise disk_error(self._path, str(error)) from None
+            raise damage_error(self._path, " ".join(str(error).split())) from None
+        except (UnicodeDecodeError, msgspec.DecodeError):
+            raise damage_error(self._path, "it holds unreadable text") from None
+        except FormatError as error:
+            if isinstance(error, NewerFormatError) or str(self._path) in str(error):
+                raise
+            raise damage_error(self._path, str(error)) from None
 
 
-def _among(keys: np.ndarray) -> list[str]:
-    return [json.dumps(keys.view(np.int64).tolist())]
+def _encode(letter: DeadLetter | None) -> bytes | None:
+    return msgspec.msgpack.encode(letter) if letter else None

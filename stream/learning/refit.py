@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stream.errors import FormatError
 from stream.learning.drift import reference_of
 from stream.learning.gate import objection_to
 from stream.learning.sample import Sample, Sampler
-from stream.learning.training import train, with_id
+from stream.learning.training import NothingToLearnError, train, with_id
 from stream.records.control import Verdict
 from stream.records.envelope import MAX_RECORD_BYTES, pack
 from stream.scoring.model import Model
@@ -28,7 +29,22 @@ class RefitJob:
     settings: Settings
 
     def run(self) -> tuple[Verdict, bytes | None]:
-        """The verdict, and the packed challenger if it is promoted."""
+        """The verdict, and the packed challenger if it is promoted.
+
+        A fit that fails is a rejected challenger. Only a damaged archive raises.
+        """
+        try:
+            return self._train_and_judge()
+        except FormatError:
+            raise
+        except NothingToLearnError as error:
+            reason = str(error)
+        except Exception as error:
+            message = " ".join(str(error).split())
+            reason = f"the fit failed with {type(error).__name__}: {message:.300}"
+        return Verdict("", False, reason, self.champion.name, self.sampler.as_of, {}), None
+
+    def _train_and_judge(self) -> tuple[Verdict, bytes | None]:
         sampler, champion, catalogue = self.sampler, self.champion, self.sampler.catalogue
         split = judging_start(self.frauds["time"], champion)
         training = sampler.draw(self.frauds, sampler.as_of - self.settings.training_window, split)

@@ -6,7 +6,7 @@ Each value is worked out afresh from the frauds that stand, so a reversal leaves
 import numpy as np
 from numba import njit
 
-from stream.events.messages import FRAUD
+from stream.events.messages import BLOCKED, FRAUD
 from stream.learning.volume import DAYS, Volumes, maturity_by_day
 from stream.models import intensity
 from stream.models.late_labels import Delay
@@ -53,8 +53,9 @@ def assess_risk(
         degree = intensity.DEGREES.get(settings.intensity, intensity.DEGREES["linear"])
         _fit_intensities(frauds, bounds, now, float(settings.intensity_window), degree, rows)
     if entity.has_fraud_rate:
-        table, maturity = volumes.by_entity[entity], maturity_by_day(delay, now)
-        _fill_rates(table.rows, table.find(keys), maturity, now, short_window, long_window, rows)
+        # Nobody knows whether a blocked payment was clean.
+        counts = volumes.of(entity, keys, without=cases.compress(cases["outcome"] == BLOCKED))
+        _fill_rates(counts, maturity_by_day(delay, now), now, short_window, long_window, rows)
     return rows
 
 
@@ -125,7 +126,6 @@ def _fit_intensities(
 @njit(cache=True, nogil=True)
 def _fill_rates(
     volumes: np.ndarray,
-    indices: np.ndarray,
     maturity: np.ndarray,
     now: float,
     short_window: float,
@@ -140,15 +140,14 @@ def _fill_rates(
     short_weights = np.exp((lag - ages) / short_window) * maturity
     for i, row in enumerate(rows):
         volume = recent_volume = clean = 0.0
-        if indices[i] >= 0:
-            counts = volumes[indices[i]]["counts"]
-            newest_age = today - volumes[indices[i]]["newest_day"]
-            for age in range(max(newest_age, 0), min(newest_age + DAYS, DAYS)):
-                count = counts[(today - age) % DAYS]
-                volume += count * long_weights[age]
-                recent_volume += count * short_weights[age]
-                if (today - age) * DAY > row["last"]:
-                    clean += count * maturity[age]
+        counts = volumes[i]["counts"]
+        newest_age = today - volumes[i]["newest_day"]
+        for age in range(max(newest_age, 0), min(newest_age + DAYS, DAYS)):
+            count = counts[(today - age) % DAYS]
+            volume += count * long_weights[age]
+            recent_volume += count * short_weights[age]
+            if (today - age) * DAY > row["last"]:
+                clean += count * maturity[age]
         since_last = max(now - row["last"], 0.0) - lag if row["frauds"] else 0.0
         frauds = row["frauds"] * np.exp(-since_last / long_window)
         recent_frauds = row["recent_frauds"] * np.exp(-since_last / short_window)

@@ -5,13 +5,14 @@ one is sealed with a sorted index, and from then on only mapped.
 """
 
 import os
+import zlib
 from functools import lru_cache
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from stream.errors import FormatError
+from stream.learning.disk import damage_error, writing
 from stream.models.inputs import positions
 from stream.records.arrays import describe_dtype, parse_dtype
 from stream.records.keyed_table import KeyedTable
@@ -22,7 +23,9 @@ from stream.records.text import Text
 
 SEGMENT_ROWS = 2**20
 _MAX_TEXT_BYTES = 2**30  # `Text` has 32-bit bounds.
-_FIRST_ROW = RowType(Column("row", "i4"))
+_FIRST_ROW = RowType(Column("row", "i4"), Column("has_more", "?"))
+_ROWS_COPIED_TOGETHER = 2**16
+_BYTES_READ_TOGETHER = 2**22
 
 
 class Extent(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
@@ -36,6 +39,16 @@ class Extent(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     text_bytes: int = 0
     newest: float = 0.0
     sealed: bool = False
+    # The first release stored none of the following. They are filled in when the learner opens it.
+    checksums: dict[str, int] = {}  # The CRC-32 of as much of each file as counts.
+    oldest: float = np.inf
+    models: set[int] = set()  # The ids of those that scored its rows.
+
+    def note(self, rows: np.ndarray) -> None:
+        """Take account of these rows' times and models."""
+        self.oldest = min(self.oldest, float(rows["time"].min()))
+        self.newest = max(self.newest, float(rows["time"].max()))
+        self.models.update(np.unique(rows["model"]).tolist())
 
 
 class Segment:
@@ -68,13 +81,75 @@ class Segment:
         return Text.gather(self.part("text"), starts, ends[rows])
 
     def find(self, keys: np.ndarray) -> np.ndarray:
-        """The first row with each transaction key, or -1."""
-        if self.extent.sealed:
-            sorted_keys, rows = _index(self)
-        else:
-            sorted_keys, rows = _sorted(self.part("rows")["transaction"])
-        places = np.searchsorted(sorted_keys, keys).clip(max=sorted_keys.size - 1)
-        return np.where(sorted_keys[places] == keys, rows[places].astype(np.int64), -1)
+        """Every row that has one of these transaction keys, which are sorted and distinct."""
+        if not self.extent.sealed:
+            return np.flatnonzero(np.isin(self.part("rows")["transaction"], keys))
+        sorted_keys, rows = _index(self)
+        starts = np.searchsorted(sorted_keys, keys, "left")
+        counts = np.searchsorted(sorted_keys, keys, "right") - starts
+        earlier_counts = counts.cumsum() - counts
+        return rows[np.repeat(starts - earlier_counts, counts) + np.arange(counts.sum())]
+
+    def verify(self) -> None:
+        """Read every file, and refuse one that has changed. Files that have no checksum yet are
+        taken as they are, and given one."""
+        extent = self.extent
+        if not extent.count:
+            return
+        sizes = {name: item.itemsize * count for name, (item, count) in self.layout().items()}
+        if extent.sealed:
+            sizes["index"] = (8 + 4) * extent.count
+        if not extent.checksums:
+            extent.note(self.part("rows"))
+        for name, size in sizes.items():
+            checksum = _checksum(self.path(name), size)
+            if extent.checksums.setdefault(name, checksum) != checksum:
+                raise damage_error(self.path(name), "its checksum does not match")
+
+    def without_rows_before(self, time: float) -> "Segment":
+        """A copy in new files. It ends at the same number, so it starts at a later one."""
+        old = self.extent
+        kept = np.flatnonzero(self.part("rows")["time"] >= time)
+        start = old.start + old.count - kept.size
+        copy = Segment(self.directory, Extent(start, old.names, old.schema, old.row_dtype))
+        new = copy.extent
+        for first in range(0, kept.size, _ROWS_COPIED_TOGETHER):
+            some = kept[first : first + _ROWS_COPIED_TOGETHER]
+            text = self.text(some)
+            parts = {
+                "rows": self.part("rows").take(some),
+                "features": self.part("features").take(some, 0),
+                "ends": text.bounds[1:] + np.int64(new.text_bytes),
+                "text": text.buffer,
+            }
+            for name, (item, count) in copy.layout().items():
+                copy._write(name, item.itemsize * count, parts[name])
+            new.count += some.size
+            new.text_bytes += text.buffer.size
+            new.note(parts["rows"])
+        if old.sealed:
+            copy._write_index()
+        return copy
+
+    def _write_index(self) -> None:
+        keys = self.part("rows")["transaction"]
+        rows = np.argsort(keys, kind="stable")
+        self._write("index", 0, keys[rows], rows.astype(np.int32))
+        self.extent.sealed = True
+
+    def _write(self, name: str, offset: int, *arrays: np.ndarray) -> None:
+        """`offset` is as much of the file as its checksum covers. What lies beyond is replaced."""
+        path = self.path(name)
+        checksum = self.extent.checksums[name] if offset else 0
+        with writing(path), path.open("ab") as file:
+            file.truncate(offset)
+            for array in arrays:
+                data = array.ravel().view(np.uint8).data
+                file.write(data)
+                checksum = zlib.crc32(data, checksum)
+            file.flush()
+            os.fsync(file.fileno())
+        self.extent.checksums[name] = checksum
 
 
 class GrowingSegment(Segment):
@@ -96,7 +171,8 @@ class GrowingSegment(Segment):
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         indices = self._first_rows.find(keys)
-        return np.where(indices >= 0, self._first_rows.rows["row"][indices], -1)
+        found = self._first_rows.rows.take(indices[indices >= 0])
+        return super().find(keys) if found["has_more"].any() else found["row"]
 
     def has_room_for(self, scored: Scored) -> bool:
         return (
@@ -132,27 +208,27 @@ class GrowingSegment(Segment):
         self._add_to_index(scored.rows["transaction"], new_rows.start)
         extent.count = new_rows.stop
         extent.text_bytes = new_text.stop
-        extent.newest = max(extent.newest, float(scored.rows["time"].max()))
+        extent.note(scored.rows)
 
     def flush(self) -> None:
         for name, flushed in self._flushed.items():
             part = self.part(name)
             if len(part) > flushed:
-                _write(self.path(name), part[:flushed].nbytes, part[flushed:])
+                self._write(name, part[:flushed].nbytes, part[flushed:])
                 self._flushed[name] = len(part)
 
     def seal(self) -> Segment:
         self.flush()
-        _write(self.path("index"), 0, *_sorted(self.part("rows")["transaction"]))
-        self.extent.sealed = True
+        self._write_index()
         return Segment(self.directory, self.extent)
 
     def _add_to_index(self, keys: np.ndarray, start: int) -> None:
-        """Of rows with one id, the first is the one that labels join."""
         old_size = self._first_rows.size
         indices = self._first_rows.insert(keys)
         last_to_first = np.flatnonzero(indices >= old_size)[::-1]
         self._first_rows.rows["row"][indices[last_to_first]] = start + last_to_first
+        is_repeat = self._first_rows.rows["row"][indices] != start + np.arange(keys.size)
+        self._first_rows.rows["has_more"][indices[is_repeat]] = True
 
 
 def select_columns(
@@ -165,10 +241,9 @@ def select_columns(
     return np.where(columns >= 0, features[:, columns], np.nan)
 
 
-def _sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The keys in order, and the row that each came from."""
-    rows = np.argsort(keys, kind="stable")
-    return keys[rows], rows.astype(np.int32)
+def close_indexes() -> None:
+    """A deleted file keeps its room on the disk while it is open."""
+    _index.cache_clear()
 
 
 @lru_cache(200)  # Each holds two file descriptors.
@@ -178,18 +253,18 @@ def _index(segment: Segment) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _map(path: Path, item: np.dtype, count: int, offset: int = 0) -> np.ndarray:
+    if not count:
+        return np.empty(0, item)
     try:
         return np.asarray(np.memmap(path, item, "r", offset, count))
     except (FileNotFoundError, ValueError):
-        raise FormatError(
-            f"{path} is missing or cut short; delete the data directory to have it rebuilt"
-        ) from None
+        raise damage_error(path, "it is missing or cut short") from None
 
 
-def _write(path: Path, offset: int, *arrays: np.ndarray) -> None:
-    with path.open("ab") as file:
-        file.truncate(offset)
-        for array in arrays:
-            file.write(array.ravel().view(np.uint8).data)
-        file.flush()
-        os.fsync(file.fileno())
+def _checksum(path: Path, size: int) -> int:
+    """Of the first `size` bytes."""
+    checksum = 0
+    for start in range(0, size, _BYTES_READ_TOGETHER):
+        count = min(_BYTES_READ_TOGETHER, size - start)
+        checksum = zlib.crc32(_map(path, np.dtype("u1"), count, start).data, checksum)
+    return checksum

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import numpy as np
 
+from stream.errors import InputError
 from stream.events.money import comparable
 from stream.features.catalogue import Catalogue
 from stream.learning.sample import Sample
@@ -30,6 +31,11 @@ _HELD_OUT_SHARE = 0.25  # Of the frauds. The latest choose the number of trees a
 _SMALL_MODEL_ROWS = 15_000  # Enough for the few dozen parameters of the other two methods.
 
 
+class NothingToLearnError(InputError):
+    def __init__(self) -> None:
+        super().__init__("no feature varies among the transactions to learn from")
+
+
 def train(sample: Sample, catalogue: Catalogue, settings: Settings, as_of: float) -> Model:
     """A trial model, fitted to the earlier rows, is calibrated on the later ones. The model itself
     is fitted to all of them, and takes the trial's calibration."""
@@ -41,6 +47,8 @@ def train(sample: Sample, catalogue: Catalogue, settings: Settings, as_of: float
         is_comparable, rows["value"], np.nan
     )
     _drop_text_from_numbers(sample, catalogue)
+    if not _inputs_for({"trees", "mixed"}, sample, catalogue).names:
+        raise NothingToLearnError
 
     frauds = np.flatnonzero(sample.evidence.fraud)
     first_held_out = frauds[int(frauds.size * (1 - _HELD_OUT_SHARE))]

@@ -13,38 +13,103 @@ from stream.records.text import Text
 from stream.settings import DAY
 
 DAYS = 128
+MAX_IDS = 100_000  # Of one entity, at half a kilobyte each. Past it, the quietest are forgotten.
+STRAY_GAP = 7  # Days.
+_MAX_STRAYS = 100
 # A ring of the DAYS days up to `newest_day`, with each day's count at `day % DAYS`.
 VOLUME = RowType(Column("newest_day", "i8"), Column("counts", f"{DAYS}f4"))
 TOTALS = RowType(Column("transactions", "i8"), Column("alerts", "i8"), Column("predicted", "f8"))
 
 
 class Volumes:
-    def __init__(self, entities: Sequence[Entity]) -> None:
+    """Transactions of `ignored_days` are left out of the entities' counts, where a day far ahead
+    would push the present out of the ring."""
+
+    def __init__(self, entities: Sequence[Entity], ignored_days: Sequence[int] = ()) -> None:
         self.by_entity = {
             entity: KeyedTable(VOLUME) for entity in entities if entity.has_fraud_rate
         }
+        self.ignored_days = list(ignored_days)
         self._days = KeyedTable(TOTALS)  # Keyed by the day's number.
 
     def add(self, scored: np.ndarray, text: Text, schema: Schema) -> None:
-        days = (scored["time"] // DAY).astype(np.int64)
+        days = _days_of(scored)
         indices = self._days.insert(days.view(np.uint64))
         _add_to_totals(scored, indices, self._days.rows)
+        is_counted = ~np.isin(days, self.ignored_days)
         for entity, table in self.by_entity.items():
-            indices = table.insert(schema.keys_in(text, entity.field))
-            _add_to_volumes(days, indices, table.rows)
+            _count(table, schema.keys_in(text, entity.field)[is_counted], days[is_counted])
 
     def expire(self, now: float) -> None:
+        last_expired_day = now // DAY - DAYS
+        self._days.retain(self._days.used_keys.view(np.int64) > last_expired_day)
         for table in self.by_entity.values():
-            is_idle = table.used_rows["newest_day"] <= now // DAY - DAYS
+            is_idle = table.used_rows["newest_day"] <= last_expired_day
             if is_idle.any():
-                table.retain(~is_idle)
+                table.retain(~is_idle, MAX_IDS)
 
-    def totals(self, now: float) -> np.ndarray:
-        """By age in days."""
+    def of(self, entity: Entity, sorted_keys: np.ndarray, without: np.ndarray) -> np.ndarray:
+        """A `VOLUME` row for each key, less the transactions of the cases in `without`."""
+        table = self.by_entity[entity]
+        indices = table.find(sorted_keys)
+        volumes = table.rows.take(indices)
+        volumes[indices < 0] = 0
+
+        without = without.compress(np.isin(without[entity.field], sorted_keys))
+        owners = np.searchsorted(sorted_keys, without[entity.field])
+        days = _days_of(without)
+        ages = volumes["newest_day"][owners] - days
+        is_in_ring = (ages >= 0) & (ages < DAYS)
+        counts = volumes["counts"]
+        np.subtract.at(counts, (owners[is_in_ring], days[is_in_ring] % DAYS), 1)
+        counts.clip(0, None, out=counts)  # An id that was forgotten has lost its earlier counts.
+        return volumes
+
+    def totals(self, now: float, without: np.ndarray | None = None) -> np.ndarray:
+        """By age in days, less the transactions in `without`."""
         indices = self._days.find((now // DAY - np.arange(DAYS)).astype(np.uint64))
         totals = self._days.rows.take(indices)
         totals[indices < 0] = 0
+        if without is not None:
+            ages = int(now // DAY) - _days_of(without)
+            is_in_span = (ages >= 0) & (ages < DAYS)
+            ages = ages[is_in_span]
+            without = without.compress(is_in_span)
+            totals["transactions"] -= np.bincount(ages, minlength=DAYS)
+            totals["alerts"] -= np.bincount(ages[without["alert"]], minlength=DAYS)
+            totals["predicted"] -= np.bincount(ages, without["fraud_probability"], DAYS)
         return totals
+
+    def stray_days(self) -> list[int]:
+        """In order, the days of a few transactions that are dated over a week after all the rest,
+        such as a test payment that was sent before an old history."""
+        order = np.argsort(self._days.used_keys.view(np.int64))
+        days = self._days.used_keys.view(np.int64)[order]
+        counts = self._days.used_rows["transactions"][order]
+        up_to = counts.cumsum()[:-1]
+        after = counts.sum() - up_to
+        gaps = np.flatnonzero(
+            (np.diff(days) > STRAY_GAP) & (after <= _MAX_STRAYS) & (after < up_to)
+        )
+        # In sparse traffic every gap is long, and the strays are those beyond the longest.
+        return days[gaps[np.diff(days)[gaps].argmax()] + 1 :].tolist() if gaps.size else []
+
+
+def _days_of(scored: np.ndarray) -> np.ndarray:
+    return (scored["time"] // DAY).astype(np.int64)
+
+
+def _count(table: KeyedTable, keys: np.ndarray, days: np.ndarray) -> None:
+    while True:
+        indices = table.insert_while_room(keys)
+        _add_to_volumes(days[: indices.size], indices, table.rows)
+        if indices.size == keys.size:
+            return
+        keys = keys[indices.size :]
+        days = days[indices.size :]
+        idle_days = (days[0] - table.used_rows["newest_day"]).clip(0)
+        activity = table.used_rows["counts"].sum(axis=1) / (1 + idle_days / 7)
+        table.make_room(np.ones(table.size, bool), activity, MAX_IDS)
 
 
 def maturity_by_day(delay: Delay, now: float) -> np.ndarray:

@@ -20,7 +20,7 @@ VERSIONS = {
     "Arrivals": 2,
     "Claim": 1,
     "Deployment": 2,
-    "Labels": 1,
+    "Labels": 2,
     "ListChanges": 2,
     "ListEntry": 2,
     "Model": 1,
@@ -35,6 +35,11 @@ VERSIONS = {
     "Snapshot": 2,
 }
 
+# SQLite notices a damaged page, but not a damaged value. Changing this takes a new script.
+LABEL_CHECKSUM = (
+    "(key % 65521 + client % 65519 + CAST(time * 1000 AS INTEGER) % 65497 + outcome * 65537)"
+)
+
 # The ledger's tables. Script n takes its `user_version` from n to n + 1.
 LEDGER_SCRIPTS = (
     """
@@ -44,6 +49,30 @@ LEDGER_SCRIPTS = (
         WITHOUT ROWID;
     CREATE TABLE pending (key INTEGER, time REAL, since REAL, letter BLOB);
     CREATE INDEX pending_by_key ON pending (key);
+    """,
+    # Labels get a client, where 1 stands for the first that used the id. Those dated in the future
+    # would outrank any reversal, so they are dated back. One that is over a day ahead came with the
+    # bootstrap. The others came by now, and keep their order.
+    f"""
+    ALTER TABLE pending ADD COLUMN client INTEGER DEFAULT 1;
+    ALTER TABLE labels RENAME TO labels_1;
+    CREATE TABLE labels (
+        key INTEGER, client INTEGER, time REAL, outcome INTEGER, letter BLOB,
+        checksum INTEGER CHECK (checksum IS {LABEL_CHECKSUM}),
+        PRIMARY KEY (key, client, time, outcome)
+    ) WITHOUT ROWID;
+    INSERT OR IGNORE INTO labels SELECT *, {LABEL_CHECKSUM} FROM (
+        SELECT key, 1 AS client, CASE
+            WHEN time <= now THEN time
+            WHEN time > now + 86400 AND {{deployment_created}} > 0 THEN {{deployment_created}}
+            ELSE now - 0.001 * (
+                SELECT count(*) FROM labels_1 AS later
+                WHERE later.key = labels_1.key AND later.time > labels_1.time
+            )
+        END AS time, outcome, NULL AS letter
+        FROM labels_1, (SELECT CAST(strftime('%s', 'now') AS REAL) AS now)
+    );
+    DROP TABLE labels_1;
     """,
 )
 
@@ -131,6 +160,14 @@ def _scored_1(record: list) -> list:
     return [tag, shard, sequence, names, rows, features, text, schema, no_rules]
 
 
+def _labels_1(record: list) -> list:
+    """A client of 1 stands for the first that used the id."""
+    tag, stored = record
+    rows = decode_array(stored)
+    clients = np.ones(rows.size, "u8")
+    return [tag, recfunctions.append_fields(rows, "client", clients, usemask=False)]
+
+
 def _progress_1(progress: dict) -> dict:
     """The archive's files stay as they are. The manifest now says what their columns are."""
     manifest = [
@@ -181,6 +218,7 @@ def _daily_cap_1(budget: np.void) -> dict:
 _MIGRATIONS: dict[tuple[str, int], Callable[[Any], Any]] = {
     ("Arrivals", 1): _arrivals_1,
     ("Deployment", 1): _deployment_1,
+    ("Labels", 1): _labels_1,
     ("Progress", 1): _progress_1,
     ("Scored", 1): _scored_1,
     ("Snapshot", 1): _snapshot_1,

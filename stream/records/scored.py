@@ -35,8 +35,11 @@ LABEL = RowType(
     Column("transaction", "u8"),
     Column("time", "f8"),
     Column("outcome", "i8"),
-    Column("client", "u8"),  # 0 if the label names none.
+    Column("client", "u8"),  # The key of the client that it names, or one of the following.
 )
+UNNAMED_CLIENT = 0  # It joins a transaction if only one client has used that id.
+FIRST_CLIENT = 1  # The first release read it, and joined it to the first transaction with that id.
+SEVERAL_CLIENTS = 2  # It named none, and was refused since several clients have used that id.
 
 
 class Scored(Record):

@@ -43,6 +43,7 @@ SNAPSHOTS = _histogram("snapshot_duration_seconds", "The time to write a snapsho
 SNAPSHOT_BYTES = _gauge("snapshot_bytes", "The size of a shard's latest snapshot.", "shard")
 
 LABELS = _counter("labels_total", "Labels by outcome. One that changes nothing is `repeated`.", "outcome")
+UNARCHIVED = _counter("unarchived_transactions_total", "Scored transactions that never reached the learner, as a gap in the features topic shows.")
 RISK_UPDATES = _counter("risk_updates_total", "Clients, merchants and devices whose intensity or risk was refitted.")
 REFITS = _counter("refits_total", "Refits of the global models: promoted or rejected.", "verdict")
 REFIT_TIME = _histogram("refit_duration_seconds", "The time to train and judge a challenger.", (1, 5, 20, 60, 300))

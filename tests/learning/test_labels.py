@@ -11,35 +11,19 @@ from stream.errors import FormatError, InputError
 from stream.events.extraction import dead_letter
 from stream.events.values import Refusal
 from stream.learning import segments
-from stream.learning.clock import Clock
 from stream.learning.explanation import explain_transaction
 from stream.learning.learner import Learner
 from stream.learning.quality import quality
 from stream.records.envelope import pack
 from stream.settings import DAY
-from tests.driver import NOW, START, Driver, label, transaction
+from tests.driver import NOW, START, label, transaction
+from tests.learning.conftest import HISTORY
 
-HISTORY = [transaction(n, n // 2, "ab"[n % 2], merchant_id="ab"[n % 2]) for n in range(40)]
 NEXT = [transaction(90 + n, 22, client, merchant_id=client) for n, client in enumerate("ab")]
 
 
 def letter(row):
     return dead_letter(Refusal("unmatched_label", ""), "labels", 0, row, b"{}")
-
-
-@pytest.fixture
-def make(tmp_path):
-    made = []
-
-    def driver(history=HISTORY, **settings):
-        made.append(Driver(tmp_path / str(len(made)), **settings))
-        if history:
-            made[-1].score(*history)
-        return made[-1]
-
-    yield driver
-    for each in made:
-        each.learner.close()
 
 
 def outcome(driver):
@@ -143,7 +127,7 @@ def test_a_label_whose_transaction_never_comes_is_pending_and_then_given_up(make
     cases = driver.learner.cases
     assert (
         cases.expire_pending(START + 19 * DAY, NOW + 1)
-        == cases.give_up(START + 21 * DAY, NOW - 1)
+        == cases.expire_pending(START + 21 * DAY, NOW - 1)
         == []
     )
     assert cases.pending == 1
@@ -226,7 +210,7 @@ def test_live_quality_equals_a_count_by_hand(make):
     driver.label(label(0, 1), label(alerted[0], 1), label(alerted[1], 1))
     driver.advance(5)
     learner = driver.learner
-    found = quality(learner.cases.frauds, learner.volumes, learner.delay, learner.clock, 0.0)
+    found = quality(learner.cases.all, learner.volumes, learner.delay, learner.clock, 0.0)
     assert (found.precision, found.recall) == pytest.approx((2 / len(alerted), 2 / 3))
     assert (found.value_prevented, found.value_lost) == (20, 10)
     assert found.calibration == pytest.approx(
@@ -234,12 +218,38 @@ def test_live_quality_equals_a_count_by_hand(make):
     )
 
 
-def test_the_clock_follows_the_slowest_input_with_a_backlog_and_no_idle_one():
-    clock = Clock()
-    clock.hear("slow", np.array([10.0] * 5), wall_time=0)
-    clock.hear("fast", np.array([50.0] * 5 + [1e9]), wall_time=0)
-    clock.hear("labels", np.array([30.0]))
-    assert clock.now(behind=[], wall_time=1) == 10
-    assert clock.now(behind=["slow"], wall_time=60) == 10
-    assert clock.now(behind=["labels"], wall_time=60) == 30
-    assert clock.now(behind=[], wall_time=60) == 50
+def test_blocked_alerts_are_left_out_of_precision_and_calibration(make):
+    driver = make([transaction(n, n / 50_000, amount=10) for n in range(60)])
+    fraud, *blocked = (int(alert["transaction_id"][2:]) for alert in driver.alerts)
+    assert len(blocked) > 30
+    driver.label(label(fraud, 1), *(label(n, 1, "blocked") for n in blocked))
+    driver.advance(5)
+    learner = driver.learner
+    found = quality(learner.cases.all, learner.volumes, learner.delay, learner.clock, 0.0)
+    predicted = np.delete(driver.outputs.scored.rows["fraud_probability"], blocked).sum()
+    assert (found.precision, found.calibration) == pytest.approx((1, predicted))
+
+
+def test_blocked_payments_are_left_out_of_a_merchants_volume_as_soon_as_they_are_labelled(make):
+    passed = [transaction(n, n, n, merchant_id="m") for n in range(5)]
+    stopped = [transaction(n, 6, n, merchant_id="m") for n in range(5, 40)]
+    with_blocked = make(passed + stopped)
+    without = make(passed)
+    for driver in (with_blocked, without):
+        driver.label(label(0, 1))
+        driver.advance(10)
+    with_blocked.label(*(label(n, 6, "blocked") for n in range(5, 40)))
+    with_blocked.advance(10)
+    probe = transaction("x", 10, merchant_id="m")
+    found = with_blocked.features(probe)
+    expected = without.features(probe)
+    assert expected["merchant_clean"] == 4
+    for name in ("merchant_volume", "merchant_clean", "merchant_rate"):
+        assert found[name] == expected[name]
+
+
+def test_a_reversal_wins_over_a_label_from_a_clock_that_is_23_hours_ahead(make):
+    driver = make()
+    driver.label(label(38, 20 + 23 / 24), now=START + 20 * DAY)
+    driver.label(label(38, 20.1, "genuine"), now=START + 20.1 * DAY)
+    assert outcome(driver) == outcome(make())

@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from stream.events.messages import FRAUD
+from stream.learning import refit as refits
 from stream.learning.drift import drift
 from stream.learning.sample import Sampler
 from stream.offline.simulator import Scenario, simulate
@@ -68,6 +69,36 @@ def test_one_class_alone_promotes_nothing(frame, every):
     assert set(
         backtested(frame.filter(DAYS < 8).with_columns(fraud=every), label_delay="1d")["model"]
     ) == {"prior"}
+
+
+def identical_payments():
+    """Each by a new client, at one time of the week and of one amount."""
+    days = pl.int_range(3_000) // 300 * 7
+    return pl.select(
+        transaction_id=pl.int_range(3_000),
+        client_id=pl.int_range(3_000),
+        timestamp=pl.lit(SCENARIO.start) + pl.duration(days=days),
+        amount=10.0,
+        fraud=pl.int_range(3_000) % 20 == 0,
+    )
+
+
+def test_a_challenger_is_rejected_when_no_feature_varies(tmp_path):
+    replay = replayed(identical_payments(), tmp_path, label_delay="1d")
+    replay.learner.close()
+    assert not any(refit.model for refit in replay.refits)
+    assert "no feature varies" in replay.refits[-1].verdict.reason
+
+
+def test_a_fit_that_raises_is_a_rejected_challenger_with_its_reason(frame, tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise np.linalg.LinAlgError("Singular\nmatrix")
+
+    monkeypatch.setattr(refits, "train", fail)
+    replay = replayed(frame.filter(DAYS < 9), tmp_path)
+    replay.learner.close()
+    assert replay.refits[-1].verdict.reason == "the fit failed with LinAlgError: Singular matrix"
+    assert replay.scorers[0].active_model.model.name == "prior"
 
 
 def test_a_silent_label_feed_is_not_taken_for_honesty(replay):

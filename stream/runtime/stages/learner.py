@@ -8,11 +8,14 @@ import asyncio
 import logging
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 from aiokafka import TopicPartition
+from aiokafka.structs import OffsetAndMetadata
 
 from stream.errors import ClusterError, InputError
 from stream.events.decoding import LabelDecoder
@@ -32,7 +35,7 @@ from stream.records.control import (
     Verdict,
 )
 from stream.records.envelope import pack, unpack
-from stream.records.scored import FeatureRecord, Labels, Scored
+from stream.records.scored import FIRST_CLIENT, FeatureRecord, Labels, Scored
 from stream.runtime import metrics
 from stream.runtime.kafka.connection import place_of
 from stream.runtime.kafka.sender import Sender
@@ -70,6 +73,10 @@ class LearnerStage(Stage):
         self._positions: dict[TopicPartition, int] = {}
         self._assigned_end_offsets: dict[TopicPartition, int] = {}  # Both as they were when the
         self._assigned_commits: dict[TopicPartition, int] = {}  # partitions were assigned.
+        # Labels before these offsets were read by the first release, and keep that meaning.
+        self._first_release_ends: dict[TopicPartition, int] = {}
+        self._read_from_start: set[TopicPartition] = set()
+        self._has_failed = False
         self._is_publishing = False
         self._has_unsaved = False
         self._refit: asyncio.Task | None = None
@@ -77,7 +84,12 @@ class LearnerStage(Stage):
         self._gauges_due_at = 0.0
 
         self.expect_causes()
-        for counter in (metrics.RECORDS, metrics.RISK_UPDATES, metrics.REFIT_TIME):
+        for counter in (
+            metrics.RECORDS,
+            metrics.RISK_UPDATES,
+            metrics.REFIT_TIME,
+            metrics.UNARCHIVED,
+        ):
             counter.labels(self.name)
         for outcome in (*OUTCOMES, "repeated"):
             metrics.LABELS.labels(self.name, outcome)
@@ -102,23 +114,38 @@ class LearnerStage(Stage):
         for partition in partitions:
             has_commit = partition in committed
             self._assigned_commits[partition] = committed[partition].offset if has_commit else 0
+            self._first_release_ends[partition] = _first_release_end(
+                committed.get(partition), self._assigned_end_offsets[partition]
+            )
             self._positions[partition] = self._resume_offset(
                 partition, first_offsets[partition], has_commit
             )
+        self._read_from_start = {p for p in partitions if self._positions[p] == 0}
         return self._positions.copy()
 
     async def process(self, fetch: dict[TopicPartition, Fetched]) -> None:
-        await self.refuse(await asyncio.to_thread(self._read_fetch, fetch))
+        with self._never_saving_after_a_failure():
+            await self.refuse(await asyncio.to_thread(self._read_fetch, fetch))
 
     async def checkpoint(self, *, last: bool) -> None:
         async with self.lock:
-            if not self._positions:
+            if not self._positions or self._has_failed:
                 return
-            if not last and (self._is_publishing or await self._take_over()):
-                await self._publish_updates()
-            is_save_due = self._has_unsaved and time.monotonic() - self._saved_at > _SAVE_INTERVAL
-            if last or is_save_due:
-                await self._save()
+            with self._never_saving_after_a_failure():
+                if not last and (self._is_publishing or await self._take_over()):
+                    await self._publish_updates()
+                is_time_to_save = time.monotonic() - self._saved_at > _SAVE_INTERVAL
+                if last or (self._has_unsaved and is_time_to_save):
+                    await self._save()
+
+    @contextmanager
+    def _never_saving_after_a_failure(self) -> Iterator[None]:
+        """A full disk makes SQLite roll back, so a save would store offsets without labels."""
+        try:
+            yield
+        except Exception:
+            self._has_failed = True
+            raise
 
     def _resume_offset(self, partition: TopicPartition, first: int, has_commit: bool) -> int:
         saved = self._learner.progress.offsets.get(_name(partition))
@@ -147,20 +174,36 @@ class LearnerStage(Stage):
             self._positions[partition] = next_offset
             self._learner.progress.offsets[_name(partition)] = next_offset
         self._has_unsaved = True
-        return dead_letters
+        return dead_letters + self._learner.take_dead_letters()
 
     def _read_internal(self, partition: TopicPartition, record: Any) -> None:
         message = unpack(record.value, FeatureRecord | ModelRecord, place_of(record, partition))
         if isinstance(message, Scored):
-            if self._learner.add_scored(message):
-                self._clock.hear(partition, message.rows["time"], time.monotonic())
+            self._read_scored(partition, record, message)
         elif isinstance(message, Labels):
+            # An assumed delay can date a label after the bootstrap that brought it.
+            message.rows["time"] = np.minimum(message.rows["time"], arrival_times([record]))
             self._learner.add_labels(message.rows)
         elif isinstance(message, Refit | Pin):
             self._learner.follow(message)
         elif isinstance(message, SchemaChange):
             self._schema = self._schema.merge(message.schema)
             self._learner.use_schema(self._schema.as_used_with(self.settings))
+
+    def _read_scored(self, partition: TopicPartition, record: Any, scored: Scored) -> None:
+        """Nothing can bring back the transactions of a gap, so it is reported and passed."""
+        # Retention may have removed a shard's start before a rebuild, which is no gap.
+        first = 0 if partition in self._read_from_start else scored.sequence
+        missing = scored.sequence - self._learner.progress.sequences.get(scored.shard, first)
+        if missing > 0:
+            metrics.UNARCHIVED.labels(self.name).inc(missing)
+            log.warning(
+                "%d scored transactions are missing before %s so no label can join them",
+                missing,
+                place_of(record, partition),
+            )
+        if self._learner.add_scored(scored):
+            self._clock.add_transactions(partition, scored.rows["time"], time.monotonic())
 
     def _read_labels(self, partition: TopicPartition, records: list[Any]) -> list[DeadLetter]:
         """Labels before the committed offset were counted and refused by an earlier learner."""
@@ -190,8 +233,10 @@ class LearnerStage(Stage):
             dead_letters += [refuse(run, row, refusal) for row, refusal in sorted(refused.items())]
             accepted = [record for row, record in enumerate(run) if row not in refused]
             labels = np.delete(labels, list(refused))
+            offsets = np.array([record.offset for record in accepted])
+            labels["client"][offsets < self._first_release_ends[partition]] = FIRST_CLIENT
             counts += self._learner.add_labels(labels, time.time(), partial(refuse, accepted))
-            self._clock.hear(partition, labels["time"])
+            self._clock.add_labels(partition, labels["time"], time.monotonic())
         return dead_letters, counts
 
     async def _take_over(self) -> bool:
@@ -206,7 +251,7 @@ class LearnerStage(Stage):
             self._learner.take_over(epoch)
             self._is_publishing = True
             self._gauges_due_at = 0.0
-            archived = self._learner.archive.end
+            archived = self._learner.archive.size
             log.info("Learning as epoch %d, with %d transactions archived", epoch, archived)
         return self._is_publishing
 
@@ -214,16 +259,22 @@ class LearnerStage(Stage):
         await self._publish_risk()
         await self._keep_refitting()
         if time.monotonic() > self._gauges_due_at:
-            await self._refuse_unmatched_labels()
+            await asyncio.to_thread(self._learner.expire_pending, time.time())
             cpu_seconds = await asyncio.to_thread(update_gauges, self._learner, self.name)
             self._gauges_due_at = time.monotonic() + max(1.0, 50 * cpu_seconds)
+        dead_letters = self._learner.take_dead_letters()
+        if dead_letters:
+            self._has_unsaved = True
+            await self.refuse(dead_letters)
 
     async def _publish_risk(self) -> None:
         data_partitions = [p for p in self._positions if p.topic != self.topics.models]
         behind = [partition for partition in data_partitions if self.consumer.backlog(partition)]
         # A rebuilt learner's clock must not start before what its predecessor had reached.
         now = max(self._clock.now(behind, time.monotonic()), self._learner.champion.as_of)
+        earlier = self._learner.clock
         risks = await asyncio.to_thread(self._learner.advance, now)
+        self._has_unsaved |= self._learner.clock != earlier  # Expired data goes at the next save.
         await self.sender.send(self.topics.risk, 0, [pack(risk, compress=True) for risk in risks])
         metrics.RISK_UPDATES.labels(self.name).inc(sum(risk.rows.size for risk in risks))
 
@@ -249,17 +300,8 @@ class LearnerStage(Stage):
         await self.sender.send_one(self.topics.models, key_of(refit), pack(refit))
         outcome = "promoted" if model else "rejected"
         metrics.REFITS.labels(self.name, outcome).inc()
-        log.info("Challenger %s %s: %s", verdict.model, outcome, verdict.reason)
+        log.info("Challenger %s %s: %s", verdict.model or "(not trained)", outcome, verdict.reason)
         self._has_unsaved = True
-
-    async def _refuse_unmatched_labels(self) -> None:
-        """Only when event time and the wall clock agree, since either can race ahead."""
-        wait = self.settings.label_wait
-        cases, event_time = self._learner.cases, self._learner.clock
-        dead_letters = cases.expire_pending(event_time - wait, time.time() - wait)
-        if dead_letters:
-            self._has_unsaved = True
-            await self.refuse(dead_letters)
 
     async def _save(self) -> None:
         # 1. What was published is safe in Kafka.
@@ -273,13 +315,26 @@ class LearnerStage(Stage):
 
     async def _commit(self) -> bool:
         await self.sender.wait_for_acknowledgements()
-        return await self.commit({p: self._offset_to_commit(p) for p in self._positions})
+        return await self.commit(
+            {
+                p: (self._offset_to_commit(p), str(self._first_release_ends[p]))
+                for p in self._positions
+            }
+        )
 
     def _offset_to_commit(self, partition: TopicPartition) -> int:
         """A learner that is rebuilding leaves its predecessor's offset in place, unless that lies
         beyond the end of the partition."""
         earlier = min(self._assigned_commits[partition], self._assigned_end_offsets[partition])
         return max(self._positions[partition], earlier)
+
+
+def _first_release_end(commit: OffsetAndMetadata | None, end_offset: int) -> int:
+    """How far the first release had read. Its commits have no metadata, and ours pass this on."""
+    if commit is None:
+        return 0
+    offset = int(commit.metadata) if commit.metadata.isdecimal() else commit.offset
+    return offset if offset <= end_offset else 0  # Otherwise the topic has been re-created.
 
 
 def _name(partition: TopicPartition) -> str:

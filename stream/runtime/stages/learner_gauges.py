@@ -17,7 +17,7 @@ def update_gauges(learner: Learner, stage: str) -> float:
     """Returns the processor time that it took."""
     started = time.thread_time()
     _update_quality(learner, stage)
-    if learner.archive.end:
+    if learner.archive.size:
         _update_drift(learner, stage)
         _update_missing(learner, stage)
     return time.thread_time() - started
@@ -25,10 +25,10 @@ def update_gauges(learner: Learner, stage: str) -> float:
 
 def _update_quality(learner: Learner, stage: str) -> None:
     model, frauds, archive = learner.active_model.model, learner.cases.frauds, learner.archive
-    figures = quality(frauds, learner.volumes, learner.delay, learner.clock, model.unit)
+    figures = quality(learner.cases.all, learner.volumes, learner.delay, learner.clock, model.unit)
     for gauge, value in (
         (metrics.PENDING, learner.cases.pending),
-        (metrics.ARCHIVED, archive.end - archive.start),
+        (metrics.ARCHIVED, archive.size),
         (metrics.FRAUDS, frauds.size),
         (metrics.MODEL_AGE, max(learner.clock - model.as_of, 0) if model.id else math.nan),
         (metrics.PRECISION, figures.precision),
@@ -56,7 +56,7 @@ def _update_drift(learner: Learner, stage: str) -> None:
 
 def _update_missing(learner: Learner, stage: str) -> None:
     archive, schema = learner.archive, learner.catalogue.schema
-    latest = np.arange(max(archive.end - _LATEST_ROWS, archive.start), archive.end)
+    latest = archive.latest(_LATEST_ROWS)
     fields = tuple(name for name in learner.names if name in schema.text_fields)
     for field, values in zip(fields, archive.features(latest, fields), strict=True):
         metrics.MISSING.labels(stage, field).set(np.isnan(values).mean())
