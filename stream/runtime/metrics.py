@@ -28,6 +28,7 @@ READY = _gauge("ready", "1 while the stage has its partitions and hears from Kaf
 REBALANCES = _counter("rebalances_total", "Times that the stage was given its partitions.")
 LAG = _gauge("lag_records", "Records waiting in an input. One of the scorer's holds many transactions.", "topic")
 RECORDS = _counter("records_total", "Transactions read by intake, and labels read by the learner.")
+SKIPPED = _counter("skipped_records_total", "Records of an internal topic that another program wrote, or that are damaged.", "topic")
 DEAD_LETTERS = _counter("dead_letters_total", "Records refused.", "cause")
 
 TRANSACTIONS = _counter("transactions_total", "Transactions scored.")

@@ -11,7 +11,10 @@ import numpy as np
 import pytest
 
 from stream.offline.simulator import Scenario, simulate
+from stream.records.envelope import pack, unpack
+from stream.records.scored import Scored
 from tests.pipeline import Pipeline, eventually
+from tests.runtime.cluster import Cluster
 from tests.runtime.traffic import client, label, last_words, payment, payments, score
 
 
@@ -87,6 +90,33 @@ def test_a_rebuild_gives_the_same_frauds(running):
     shutil.rmtree(running.settings["data_dir"])
     start_learner(running)
     assert running.learner.metric("confirmed_frauds") == frauds
+
+
+def test_a_record_of_another_program_is_skipped_and_counted(running):
+    archived = running.learner.metric("archived_transactions")
+    Cluster(running).write("features", 0, b"garbage")
+    score(running, payments("after", 5))
+    reaches(running, "archived_transactions", archived + 5)
+    Cluster(running).write("models", 0, b"garbage", b"key")
+    for kind in ("features", "models"):
+        reaches(running, "skipped_records_total", 1, topic=running.topic(kind))
+    assert "Skipped 1" in running.learner.log.read_text()
+
+
+def test_a_damaged_record_is_reported_with_its_gap_and_a_newer_one_is_refused(running):
+    cluster = Cluster(running)
+    lost = unpack(running.records("features")[-1].value(), Scored)
+    lost.sequence += len(lost)
+    cluster.write("features", 0, pack(lost)[:-1])
+    lost.sequence += len(lost)
+    cluster.write("features", 0, pack(lost))
+    reaches(running, "unarchived_transactions_total", len(lost))
+    assert "checksum does not match" in running.learner.log.read_text()
+    assert f"{len(lost)} scored transactions are missing" in running.learner.log.read_text()
+
+    newer = pack(lost)
+    cluster.write("features", 0, newer[:2] + bytes([99]) + newer[3:])
+    assert "newer release" in last_words(running.learner)
 
 
 def test_a_test_payment_dated_now_does_not_keep_an_old_history_from_giving_risk(pipeline):

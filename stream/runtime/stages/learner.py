@@ -17,7 +17,7 @@ import numpy as np
 from aiokafka import TopicPartition
 from aiokafka.structs import OffsetAndMetadata
 
-from stream.errors import ClusterError, InputError
+from stream.errors import ClusterError, FormatError, InputError, NewerFormatError
 from stream.events.decoding import LabelDecoder
 from stream.events.extraction import dead_letter
 from stream.events.messages import OUTCOMES, DeadLetter
@@ -91,6 +91,8 @@ class LearnerStage(Stage):
             metrics.UNARCHIVED,
         ):
             counter.labels(self.name)
+        for topic in (self.topics.features, self.topics.models):
+            metrics.SKIPPED.labels(self.name, topic)
         for outcome in (*OUTCOMES, "repeated"):
             metrics.LABELS.labels(self.name, outcome)
         for verdict in ("promoted", "rejected"):
@@ -169,15 +171,33 @@ class LearnerStage(Stage):
             if partition.topic == self.topics.labels:
                 dead_letters += self._read_labels(partition, records)
             else:
-                for record in records:
-                    self._read_internal(partition, record)
+                self._read_internal(partition, records)
             self._positions[partition] = next_offset
             self._learner.progress.offsets[_name(partition)] = next_offset
         self._has_unsaved = True
         return dead_letters + self._learner.take_dead_letters()
 
-    def _read_internal(self, partition: TopicPartition, record: Any) -> None:
-        message = unpack(record.value, FeatureRecord | ModelRecord, place_of(record, partition))
+    def _read_internal(self, partition: TopicPartition, records: list[Any]) -> None:
+        """Reading it again would not mend an unreadable record, so it is reported and passed.
+        If it held transactions, the next record of its shard shows how many."""
+        expected = FeatureRecord if partition.topic == self.topics.features else ModelRecord
+        problems = []
+        for record in records:
+            try:
+                message = unpack(record.value, expected, place_of(record, partition))
+            except NewerFormatError:
+                raise
+            except FormatError as error:
+                problems.append(str(error))
+            else:
+                self._apply(partition, record, message)
+        if problems:
+            metrics.SKIPPED.labels(self.name, partition.topic).inc(len(problems))
+            log.warning("Skipped %d records. The first: %s", len(problems), problems[0])
+
+    def _apply(
+        self, partition: TopicPartition, record: Any, message: FeatureRecord | ModelRecord
+    ) -> None:
         if isinstance(message, Scored):
             self._read_scored(partition, record, message)
         elif isinstance(message, Labels):
