@@ -1,5 +1,6 @@
 """numpy arrays in MessagePack: a description of the columns, the shape, and the raw bytes."""
 
+import re
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -9,13 +10,14 @@ from numpy.lib import format as npy
 from numpy.typing import DTypeLike
 
 # Booleans, numbers and bytes, little-endian. numpy itself would accept far more.
-_ItemType = Annotated[str, msgspec.Meta(pattern=r"\A[<|][biufS][1-9][0-9]{0,3}\Z")]
+# It is not a msgspec `pattern`, since one of those in a union corrupts memory in msgspec 0.19.
+_ITEM_TYPE = re.compile(r"[<|][biufS][1-9][0-9]{0,3}")
 _Shape = tuple[Annotated[int, msgspec.Meta(ge=0)], ...]
 
 
 class _StoredColumn(msgspec.Struct, array_like=True):
     name: str
-    type: _ItemType
+    type: str
     shape: _Shape = ()
 
 
@@ -58,7 +60,13 @@ def describe_dtype(dtype: np.dtype) -> bytes:
 @lru_cache(256)
 def parse_dtype(description: bytes) -> np.dtype:
     msgspec.msgpack.decode(description, type=msgspec.Raw)  # See `envelope._open`.
-    parsed = msgspec.msgpack.decode(description, type=_ItemType | tuple[_StoredColumn, ...])
+    parsed = msgspec.msgpack.decode(description, type=str | tuple[_StoredColumn, ...])
     if isinstance(parsed, str):
-        return np.dtype(parsed)
-    return np.dtype([(column.name, column.type, column.shape) for column in parsed])
+        return _item_type(parsed)
+    return np.dtype([(column.name, _item_type(column.type), column.shape) for column in parsed])
+
+
+def _item_type(name: str) -> np.dtype:
+    if not _ITEM_TYPE.fullmatch(name):
+        raise ValueError(f"an array has the unknown type {name!r:.20}")
+    return np.dtype(name)
