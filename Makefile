@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test faults faults-replicated benchmark lint generate
+.PHONY: install demo test test-lowest fuzz faults faults-replicated benchmark lint generate
 
 install: .venv/kafka.installed
 
@@ -10,6 +10,22 @@ demo: .venv/kafka.installed
 
 test: .venv/dev.installed
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# The oldest versions that pyproject.toml allows, in an environment and with kernels of their own.
+LOWEST := .venv/lowest
+LOWEST_TESTS := tests/test_settings.py tests/events tests/formats/test_formats.py tests/fuzz/test_stored.py
+
+test-lowest: .venv/dev.installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable . --requirements pyproject.toml --extra kafka --extra tune
+	$(BIN)/uv pip install --quiet --python $(LOWEST) confluent-kafka psutil pytest xlsxwriter
+	NUMBA_CACHE_DIR=$(LOWEST)/kernels $(LOWEST)/bin/pytest $(LOWEST_TESTS) $(ARGS)
+
+FUZZ_TARGETS ?= transactions labels stored
+
+fuzz: .venv/dev.installed
+	$(BIN)/pip install --quiet --editable '.[fuzz]'
+	for target in $(FUZZ_TARGETS); do $(BIN)/python -m tests.fuzz $$target $(ARGS) || exit; done
 
 faults: .venv/dev.installed
 	$(BIN)/python -m tests.faults --faults 100 --transactions 5000000 $(ARGS)
