@@ -22,8 +22,8 @@ GOOD = transaction(1)
 TEXT = json.dumps(GOOD).encode()
 
 
-def as_bytes(batch):
-    return pack(Arrivals(ScoringConfig.of(Settings()), batch))
+def as_bytes(batch, **settings):
+    return pack(Arrivals(ScoringConfig.of(make_settings(**settings)), batch))
 
 
 def changed(**fields):
@@ -270,8 +270,9 @@ def test_a_record_is_read_the_same_whatever_is_fetched_with_it(seed):
     alone = [decode([message], attributes="a,b") for message in messages]
     assert {row for row, (_, refusals) in enumerate(alone) if refusals} == set(refused)
     assert 30 < len(refused) < 200
-    good = [as_bytes(batch) for batch, refusals in alone if not refusals]
-    assert good == [as_bytes(together.take(np.array([row]))) for row in range(len(together))]
+    good = [as_bytes(batch, attributes="a,b") for batch, refusals in alone if not refusals]
+    rows = [together.take(np.array([row])) for row in range(len(together))]
+    assert good == [as_bytes(row, attributes="a,b") for row in rows]
 
 
 def test_the_largest_transactions_are_cut_into_records_that_fit():
@@ -280,10 +281,7 @@ def test_the_largest_transactions_are_cut_into_records_that_fit():
         transaction(n, attributes=dict.fromkeys(names, "x" * 256 * (n < 60))) for n in range(3_000)
     ]
     parts = list(split_to_fit(decode(wide, attributes=names)[0]))
-    assert (
-        max(len(pack(Arrivals(ScoringConfig.of(Settings()), part))) for part in parts)
-        < MAX_RECORD_BYTES
-    )
+    assert max(len(as_bytes(part, attributes=names)) for part in parts) < MAX_RECORD_BYTES
     assert b"\0".join(p.text.column(0) for p in parts) == b"\0".join(
         b"t-%d" % n for n in range(3_000)
     )
