@@ -24,6 +24,12 @@ OUTPUT = click.Path(path_type=Path)
     metavar="COLUMN",
     help="Compare with an existing score, where higher is riskier. It is never learned from.",
 )
+@click.option(
+    "--rules",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Decide with this rules file, and measure each rule. Its policy overrides the settings.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 @with_settings("input", "file", "policy", "model")
 def backtest(
@@ -31,6 +37,7 @@ def backtest(
     report: Path | None,
     scores: Path | None,
     incumbent: str | None,
+    rules: Path | None,
     as_json: bool,
     settings: Settings,
 ) -> None:
@@ -45,13 +52,14 @@ def backtest(
             exports.check_output(path, suffixes, file)
 
     with opened(file, settings, incumbent) as history, ExitStack() as stack:
-        from stream.offline.backtest import run_backtest
+        from stream.offline.backtest import read_rulebook, run_backtest
         from stream.offline.evaluation import Evaluation
         from stream.offline.report import render_report
         from stream.offline.summary import caveats, summary
 
+        rulebook = read_rulebook(rules, history)
         with progress(history.rows, "Scoring") as advance:
-            run = stack.enter_context(run_backtest(history, settings, advance))
+            run = stack.enter_context(run_backtest(history, settings, advance, rulebook))
         if scores:
             exports.write_scores(run.scored, scores)
             click.echo(f"Wrote {scores}.", err=True)

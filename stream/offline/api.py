@@ -9,7 +9,7 @@ import polars as pl
 
 from stream.errors import InputError
 from stream.events.history import read_history
-from stream.offline.backtest import run_backtest
+from stream.offline.backtest import read_rulebook, run_backtest
 from stream.offline.evaluation import Evaluation
 from stream.offline.exports import REPORT_SUFFIXES, SCORE_COLUMNS, check_output, write_page
 from stream.offline.report import render_report
@@ -23,13 +23,19 @@ class BacktestResult(NamedTuple):
 
 
 def backtest(
-    frame: Any, *, incumbent: str | None = None, report: str | Path | None = None, **settings: Any
+    frame: Any,
+    *,
+    incumbent: str | None = None,
+    rules: str | Path | None = None,
+    report: str | Path | None = None,
+    **settings: Any,
 ) -> BacktestResult:
     """Score a history as if it were live, and measure the result.
 
     `frame` is a Polars or pandas data frame, or the path of a history file. `incumbent` names a
-    column of existing scores to compare with, and `report` an HTML file to write. Any other keyword
-    is a setting, such as `map={"client_id": "card"}`. Bad input raises `InputError`.
+    column of existing scores to compare with, `rules` a rules file to decide by, and `report` an
+    HTML file to write. Any other keyword is a setting, such as `map={"client_id": "card"}`. Bad
+    input raises `InputError`.
 
     >>> import stream
     >>> from stream.offline.simulator import Scenario, simulate
@@ -42,14 +48,18 @@ def backtest(
     """
     source = _as_source(frame)
     chosen = make_settings(**settings)
+    if not isinstance(rules, str | os.PathLike | None):
+        raise InputError(f"rules: expected the path of a rules file, got {type(rules).__name__}")
     if report:
         check_output(Path(report), REPORT_SUFFIXES, source if isinstance(source, Path) else None)
-    with read_history(source, chosen, incumbent) as history, run_backtest(history, chosen) as run:
-        result = Evaluation(history, run)
-        if report:
-            write_page(render_report(result, run), Path(report))
-        scores = run.scored.select(SCORE_COLUMNS).collect()
-        return BacktestResult(scores, result.figures() | {"caveats": caveats(result)})
+    with read_history(source, chosen, incumbent) as history:
+        rulebook = read_rulebook(None if rules is None else Path(rules), history)
+        with run_backtest(history, chosen, rulebook=rulebook) as run:
+            result = Evaluation(history, run)
+            if report:
+                write_page(render_report(result, run), Path(report))
+            scores = run.scored.select(SCORE_COLUMNS).collect()
+            return BacktestResult(scores, result.figures() | {"caveats": caveats(result)})
 
 
 def _as_source(frame: Any) -> Path | pl.DataFrame:

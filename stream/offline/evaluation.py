@@ -11,8 +11,11 @@ import polars as pl
 from stream.events.history import History
 from stream.offline.backtest import Backtest
 from stream.offline.incumbent import IncumbentComparison
-from stream.offline.measures import average_precision, log_loss, roc_auc
+from stream.offline.measures import Confusion, average_precision, log_loss, roc_auc
 from stream.offline.outcomes import HAS_OUTCOME, Outcomes, count_currencies
+from stream.offline.profit import fixed_threshold
+from stream.offline.rule_effects import measure_rules
+from stream.records.decisions import APPROVE, DECISIONS
 from stream.scoring.model import PRIOR
 from stream.settings import DAY
 
@@ -20,7 +23,7 @@ DAYS_PER_YEAR = 365.25
 
 _CONFUSION_FIGURES = (
     "alerts", "precision", "recall", "f1", "accuracy", "specificity", "false_positive_rate",
-    "false_negative_rate", "approval_rate", "fraud_rate", "approved_fraud_rate",
+    "false_negative_rate", "fraud_rate",
 )  # fmt: skip
 
 
@@ -33,7 +36,8 @@ class Evaluation:
 
     def __init__(self, history: History, backtest: Backtest) -> None:
         self.history = history
-        self.settings = history.settings
+        self.settings = history.settings.replace(**backtest.rulebook.policy)
+        self.threshold = fixed_threshold(self.settings)
         self.verdicts = [refit.verdict for refit in backtest.replay.refits]
         trained_times = pl.col("timestamp").filter(pl.col("model") != PRIOR.name)
         overall = backtest.scored.select(pl.len(), trained_times.min())
@@ -55,6 +59,10 @@ class Evaluation:
         self.unknown_rows = period_rows - self.judged.fraud.size
 
         self.confusion = self.judged.confusion()
+        # It differs from that of the alerts where the daily cap dropped a decline's alert.
+        self.decided = Confusion.of(self.judged.fraud, self.judged.decision != APPROVE)
+        self.decisions = _count_decisions(period.filter(HAS_OUTCOME) if self.measured else period)
+        self.fraud_decisions = _count_decisions(period.filter("fraud"))
         self.profit = self.judged.profit(self.settings)
         self.roc_auc = roc_auc(self.judged.fraud, self.judged.probability)
         self.average_precision = average_precision(self.judged.fraud, self.judged.probability)
@@ -63,6 +71,7 @@ class Evaluation:
         self.best_net_profit = float(self.sweep.net_profit.max())
         self.best_threshold = self._find_best_threshold()
         self.incumbent = self._compare_with_incumbent(period)
+        self.rules = measure_rules(backtest, self.start, self.currency.unit, self.settings)
 
     def _find_best_threshold(self) -> float:
         """Of the thresholds that earn the most, the nearest to the one in use."""
@@ -98,7 +107,7 @@ class Evaluation:
             "repeated": self.history.rows - self.scored,
             "refits": len(self.verdicts),
             "promoted": self.promoted,
-            "threshold": self.settings.threshold,
+            "threshold": self.threshold,
             "judged": {
                 "from": self.start.isoformat(),
                 "to": self.history.end.isoformat(),
@@ -109,9 +118,14 @@ class Evaluation:
                 "warm_up_left_out": self.warm_up_rows,
                 "unknown_left_out": self.unknown_rows,
             },
+            "decisions": self.decisions,
             "quality": self._quality() if self.measured else None,
             "money": self._money() if self.measured else None,
             "incumbent": asdict(self.incumbent) if self.incumbent else None,
+            "rules": [
+                asdict(rule) | {"matches": rule.matches, "precision": rule.precision}
+                for rule in self.rules
+            ],
         }
         return _without_nan(figures)
 
@@ -122,6 +136,8 @@ class Evaluation:
             "log_loss": self.log_loss,
             **asdict(self.confusion),
             **{name: getattr(self.confusion, name) for name in _CONFUSION_FIGURES},
+            "approval_rate": self.decided.approval_rate,
+            "approved_fraud_rate": self.decided.approved_fraud_rate,
         }
 
     def _money(self) -> dict[str, Any]:
@@ -142,7 +158,14 @@ class Evaluation:
         }
 
 
+def _count_decisions(scored: pl.LazyFrame) -> dict[str, int]:
+    counts = scored.select((pl.col("decision") == name).sum().alias(name) for name in DECISIONS)
+    return counts.collect(engine="streaming").row(0, named=True)
+
+
 def _without_nan(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_nan(item) for item in value]
     if isinstance(value, dict):
         return {name: _without_nan(item) for name, item in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value

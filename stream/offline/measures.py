@@ -1,4 +1,4 @@
-"""How good scores are, in frauds and in money. A figure that is undefined is NaN."""
+"""How well scores and alerts find frauds. A figure that is undefined is NaN."""
 
 import math
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ def log_loss(fraud: np.ndarray, probability: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Confusion:
-    """Transactions by outcome and decision. An alert is taken to stop its payment."""
+    """Transactions by their outcome, and by whether they alerted."""
 
     true_positives: int
     false_positives: int
@@ -105,55 +105,6 @@ class Confusion:
     @property
     def approved_fraud_rate(self) -> float:
         return ratio(self.false_negatives, self.transactions - self.alerts)
-
-
-@dataclass(frozen=True)
-class Profit:
-    """The confusion matrix in money, after Peter, "Identifying Fraudulent Digital Transactions"."""
-
-    value_prevented: float  # The loss on stopped frauds.
-    revenue_forgone: float  # The margin on stopped genuine sales.
-    value_lost: float  # The loss on approved frauds.
-    revenue: float  # The margin on approved genuine sales.
-
-    @classmethod
-    def of(
-        cls, fraud: np.ndarray, alert: np.ndarray, value: np.ndarray, margin: float, loss: float
-    ) -> "Profit":
-        fraud = np.asarray(fraud, bool)
-        alert = np.asarray(alert, bool)
-        stake = stakes(fraud, value, margin, loss)
-        return cls(
-            value_prevented=float(stake[fraud & alert].sum()),
-            revenue_forgone=float(stake[~fraud & alert].sum()),
-            value_lost=float(stake[fraud & ~alert].sum()),
-            revenue=float(stake[~fraud & ~alert].sum()),
-        )
-
-    @property
-    def net_profit(self) -> float:
-        return self.revenue - self.value_lost
-
-    @property
-    def gain(self) -> float:
-        """How much more is earned than by approving everything."""
-        return self.value_prevented - self.revenue_forgone
-
-    @property
-    def net_profit_without_alerts(self) -> float:
-        return self.net_profit - self.gain
-
-
-def stakes(fraud: np.ndarray, value: np.ndarray, margin: float, loss: float) -> np.ndarray:
-    """The loss on each fraud and the margin on each genuine sale. A refund has neither."""
-    return np.maximum(value, 0) * np.where(fraud, loss, margin)
-
-
-def profit_if_approved(
-    fraud: np.ndarray, value: np.ndarray, margin: float, loss: float
-) -> np.ndarray:
-    stake = stakes(fraud, value, margin, loss)
-    return np.where(fraud, -stake, stake)
 
 
 def ratio(part: float, whole: float) -> float:

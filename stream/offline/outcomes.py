@@ -6,8 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from stream.events.frames import seconds
 from stream.events.money import unit_of
-from stream.offline.measures import Confusion, Profit, profit_if_approved
+from stream.offline.measures import Confusion
+from stream.offline.profit import Profit, net_profits, review_or_decline
+from stream.records.decisions import APPROVE, DECISIONS, REVIEW
+from stream.scoring.decider import decision_of
+from stream.scoring.model import PRIOR
 from stream.settings import Settings
 
 HAS_OUTCOME = pl.col("fraud").is_not_null()
@@ -23,35 +28,43 @@ class CurrencyCount(NamedTuple):
 
 
 class ThresholdSweep(NamedTuple):
-    """What alerting above each threshold would give."""
+    """What each value of `alert_threshold` would give, with no daily cap."""
 
     thresholds: np.ndarray
-    caught: np.ndarray
+    caught: np.ndarray  # By the score alone, as are the false alerts.
     false_alerts: np.ndarray
-    net_profit: np.ndarray
+    net_profit: np.ndarray  # With the rules in force.
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """The rows are in order of time. `value` is 0 outside the currency that money is counted in."""
+    """The rows are in order of time."""
 
     time: np.ndarray
     fraud: np.ndarray
     probability: np.ndarray
     alert: np.ndarray
-    value: np.ndarray
+    decision: np.ndarray
+    rule_rank: np.ndarray  # As in `Backtest`.
+    trained: np.ndarray  # False where the prior scored.
+    value: np.ndarray  # NaN outside the currency that money is counted in.
 
     @classmethod
     def of(cls, scored: pl.LazyFrame, unit: float) -> "Outcomes":
         known = scored.filter(HAS_OUTCOME).select(
-            time=pl.col("timestamp").dt.epoch("us") / 1e6,
+            time="timestamp",
             fraud="fraud",
             probability="fraud_probability",
             alert="alert",
-            value=pl.when(pl.col("unit") == unit).then("value").otherwise(0.0),
+            decision=pl.col("decision").cast(pl.Enum(DECISIONS)).to_physical().cast(pl.UInt8),
+            rule_rank="rule_rank",
+            trained=pl.col("model") != PRIOR.name,
+            value=value_in(unit),
         )
         columns = known.collect(engine="streaming")
-        return cls(**{column.name: column.to_numpy() for column in columns})
+        # Polars' division can fall one rounding step short of `datetime.timestamp`. NumPy's cannot.
+        time = seconds(columns.drop_in_place("time"))
+        return cls(time, **{column.name: column.to_numpy() for column in columns})
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Outcomes":
         return Outcomes(**{name: column[rows] for name, column in vars(self).items()})
@@ -64,7 +77,13 @@ class Outcomes:
         return Confusion.of(self.fraud, self.alert)
 
     def profit(self, settings: Settings) -> Profit:
-        return Profit.of(self.fraud, self.alert, self.value, settings.margin, settings.loss)
+        return Profit.of(self.fraud, self.decision, self.value, settings)
+
+    def review_or_decline(self, settings: Settings) -> np.ndarray:
+        """The model's decision on each row, if it is not to approve it."""
+        return np.where(
+            self.trained, review_or_decline(self.probability, self.value, settings), REVIEW
+        )
 
     def sweep_thresholds(self, settings: Settings) -> ThresholdSweep:
         thresholds = np.union1d(_THRESHOLDS, [0, settings.threshold, 1])
@@ -75,15 +94,24 @@ class Outcomes:
             """The sum of `weights` over the rows that each threshold approves."""
             return np.bincount(lowest_approving, weights, thresholds.size).cumsum()
 
+        def profits(model_decision: np.ndarray | int) -> np.ndarray:
+            decision = decision_of(np.maximum(self.rule_rank, model_decision))
+            return net_profits(self.fraud, decision, self.value, settings)
+
         frauds_approved = approved(self.fraud)
         genuine_approved = approved(~self.fraud)
-        profits = profit_if_approved(self.fraud, self.value, settings.margin, settings.loss)
+        profits_below = profits(APPROVE)
+        profits_above = profits(self.review_or_decline(settings))
         return ThresholdSweep(  # The last threshold is 1, which approves every row.
             thresholds=thresholds,
             caught=frauds_approved[-1] - frauds_approved,
             false_alerts=genuine_approved[-1] - genuine_approved,
-            net_profit=approved(profits),
+            net_profit=profits_above.sum() + approved(profits_below - profits_above),
         )
+
+
+def value_in(unit: float) -> pl.Expr:
+    return pl.when(pl.col("unit") == unit).then("value").otherwise(np.nan)
 
 
 def count_currencies(scored: pl.LazyFrame, settings: Settings) -> list[CurrencyCount]:

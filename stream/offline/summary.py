@@ -1,29 +1,16 @@
 """An evaluation in words, for the terminal and the report. All of it is plain text."""
 
-import math
 from collections.abc import Iterator
 
 from stream.display import printable
 from stream.learning.refit import MIN_FRAUDS
+from stream.offline import rule_summary
 from stream.offline.evaluation import Evaluation
+from stream.offline.formatting import money, number, percent
 from stream.offline.incumbent import IncumbentComparison
 
 FEW_FRAUDS = 30  # With fewer, recall is uncertain by 20 points or more.
 _CURRENCIES_SHOWN = 5
-
-
-def number(value: float, layout: str = ",.0f") -> str:
-    return format(value, "z" + layout) if math.isfinite(value) else "n/a"
-
-
-def percent(share: float) -> str:
-    is_near_an_end = min(share, 1 - share) < 0.05
-    return number(share, ".2%" if is_near_an_end else ".1%")
-
-
-def money(value: float, currency: str | None = None) -> str:
-    digits = number(value, ",.2f" if 0 < abs(value) < 100 else ",.0f")
-    return f"{digits} {currency}" if currency and math.isfinite(value) else digits
 
 
 def is_it_worth_it(result: Evaluation) -> tuple[str, str]:
@@ -66,6 +53,11 @@ def scope(result: Evaluation) -> str:
     )
 
 
+def decisions(result: Evaluation) -> str:
+    counts = result.decisions
+    return "{approve:,} approved, {review:,} reviewed, {decline:,} declined".format(**counts)
+
+
 def caveats(result: Evaluation) -> list[str]:
     """What was left out, and what to change."""
     return [printable(line) for line in _caveats(result)]
@@ -79,6 +71,8 @@ def summary(result: Evaluation) -> list[str]:
         lines += [scope(result), "", *table, ""]
     else:
         lines.append(f"Scored: {result.scored:,} transactions, with {result.alerts:,} alerts.")
+        lines.append(f"Decisions: {decisions(result)}.")
+    lines += rule_summary.lines(result)
     return [*map(printable, lines), *caveats(result)]
 
 
@@ -95,14 +89,22 @@ def _headline_figures(result: Evaluation) -> Iterator[tuple[str, str]]:
         "Fraud",
         f"{money(profit.value_prevented, currency)} prevented, {money(profit.value_lost)} lost",
     )
+    yield "Decisions", decisions(result)
+    if result.settings.review_cost is not None:
+        each = money(result.settings.review_cost)
+        yield "Reviews", f"cost {money(profit.review_costs, currency)}, at {each} each"
     yield (
         "Alerts",
         f"{counts.alerts:,}, with precision {percent(counts.precision)} "
         f"and recall {percent(counts.recall)}",
     )
+    if result.threshold is None:
+        in_use = "depends on the amount; the best fixed one"
+    else:
+        in_use = f"{result.threshold:.3g}; the best"
     yield (
         "Threshold",
-        f"{result.settings.threshold:.3g}; the best in hindsight, {result.best_threshold:.3g}, "
+        f"{in_use} in hindsight, {result.best_threshold:.3g}, "
         f"nets {money(result.best_net_profit, currency)}",
     )
     yield (
@@ -135,6 +137,12 @@ def _caveats(result: Evaluation) -> Iterator[str]:
         return
     if result.unknown_rows:
         yield f"Rows not judged, because their outcome is unknown: {result.unknown_rows:,}."
+    silent_declines = result.decided.alerts - result.confusion.alerts
+    if silent_declines:
+        yield (
+            f"Declines with no alert, because of the daily cap: {silent_declines:,}. "
+            "They count in the money, but not in precision and recall."
+        )
     if others := result.other_currencies:
         codes = ", ".join(other.code or "no currency" for other in others[:_CURRENCIES_SHOWN])
         if len(others) > _CURRENCIES_SHOWN:

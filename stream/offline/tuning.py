@@ -128,9 +128,10 @@ class SettingsSearch:
         period = self._periods(settings)[-1]
         if obstacle := period.obstacle(settings):
             raise InputError(f"the last period cannot judge the winner: {obstacle}")
-        probability = period.predict(period.fit(settings))
+        model = period.fit(settings)
+        probability = period.predict(model)
         losses = -np.log(np.where(period.rows["fraud"], probability, 1 - probability))
-        return period.measure(probability, settings), losses
+        return period.measure(model, probability, settings), losses
 
     def _search_space(self) -> dict[str, BaseDistribution]:
         """Each window has only a few choices, since each new combination costs a replay."""
@@ -198,8 +199,8 @@ def _mean_figures(periods: list[Period], settings: Settings) -> Row:
     """Fit a model for each period and measure it there. Each figure is the mean over them."""
     rows = []
     for period in periods:
-        probability = period.predict(period.fit(settings))
-        rows.append(period.measure(probability, settings))
+        model = period.fit(settings)
+        rows.append(period.measure(model, period.predict(model), settings))
     means = {}
     for name in rows[0]:
         means[name] = float(np.mean([row[name] for row in rows]))

@@ -94,18 +94,22 @@ def test_profit_can_be_worked_out_from_the_scores(run):
         return sum(-amount if fraud else amount / 10 for amount, fraud in sales.iter_rows())
 
     money = run.figures["money"]
-    probability = pl.col("fraud_probability")
+
+    def profit_at(threshold):
+        no_rule = pl.col("rules").list.len() == 0  # A built-in rule asks for a review.
+        return profit((pl.col("fraud_probability") <= threshold) & no_rule)
+
     assert money["net_profit"] == pytest.approx(profit(~pl.col("alert")))
-    assert money["best_net_profit"] == pytest.approx(profit(probability <= money["best_threshold"]))
-    assert money["best_net_profit"] >= max(profit(probability <= t) for t in (0.01, 0.1, 0.5, 1))
+    assert money["best_net_profit"] == pytest.approx(profit_at(money["best_threshold"]))
+    assert money["best_net_profit"] >= max(profit_at(t) for t in (0.01, 0.1, 0.5, 1))
 
 
 def test_the_incumbent_is_met_on_the_judged_rows_that_it_scored(run):
-    both = run.judged.join(run.history.drop_nulls("rules"), on="transaction_id")
+    both = run.judged.join(run.history.drop_nulls("rules"), on="transaction_id", suffix="_score")
     contest = run.figures["incumbent"]
     assert (contest["transactions"], contest["alerts"]) == (both.height, both["alert"].sum())
     assert contest["theirs"]["roc_auc"] == pytest.approx(
-        reference.roc_auc_score(both["fraud"], both["rules"])
+        reference.roc_auc_score(both["fraud"], both["rules_score"])
     )
 
 
@@ -191,6 +195,54 @@ def test_a_bad_output_is_refused_before_the_file_is_read(small, tmp_path, flag, 
     with pytest.raises(InputError, match=cause):
         invoke(small, flag, tmp_path / name)
     assert small.read_text() == "not a history"
+
+
+def test_the_summary_and_the_report_give_each_rules_figures_as_text(small, tmp_path):
+    small.write_text(
+        "client_id,timestamp,amount,fraud\n"
+        "a,2026-03-01T10:00:00Z,500,1\n"
+        "b,2026-03-02T10:00:00Z,300,0\n"
+        "c,2026-03-03T10:00:00Z,200,1\n"
+    )
+    (tmp_path / "rules.toml").write_text(f"""
+        policy = {{ review_cost = 3, chargeback_fee = 15 }}
+        rule = [
+            {{ name = "large", when = "amount > 0 or client_id == '{MARKUP}'", then = "review" }},
+            {{ name = "trusted", when = "client_id == 'c'", then = "approve" }},
+        ]
+    """)
+    flags = ("--rules", tmp_path / "rules.toml", "--report", tmp_path / "report.html")
+    summary = " ".join(invoke(small, *flags, "--alert-threshold", 1).stdout.split())
+    assert "1 approved, 2 reviewed, 0 declined" in summary
+    assert "large review 3 66.7% 1 509" in summary
+    assert "trusted let through 1 fraud and 0 genuine payments." in summary
+    page = (tmp_path / "report.html").read_text()
+    assert "<script" not in page
+    assert "client_id == &#39;&lt;script&gt;" in page
+    assert ">509<" in page
+
+    summary = invoke(small, *flags, "--scores", tmp_path / "scores.csv").stdout
+    assert "depends on the amount" in summary
+    assert "In use: a threshold for each amount" in (tmp_path / "report.html").read_text()
+    last = pl.read_csv(tmp_path / "scores.csv").row(-1, named=True)
+    assert (last["decision"], last["rules"]) == ("approve", "large,trusted")
+
+
+def test_rules_are_counted_in_a_file_without_outcomes(small, tmp_path):
+    rules = tmp_path / "rules.toml"
+    rules.write_text('[[rule]]\nname = "refund"\nwhen = "amount < 0"\nthen = "decline"')
+    summary = invoke(small, "--rules", rules, "--report", tmp_path / "report.html").stdout
+    assert "refund decline 1" in " ".join(summary.split())
+    assert "amount &lt; 0" in (tmp_path / "report.html").read_text()
+
+
+def test_a_bad_rule_is_refused_before_anything_is_scored(small, tmp_path):
+    rules = tmp_path / "rules.toml"
+    rules.write_text('[[rule]]\nname = "typo"\nwhen = "amont < 0"\nthen = "decline"')
+    result = CliRunner().invoke(backtest, [str(small), "--rules", str(rules)])
+    assert isinstance(result.exception, InputError)
+    assert "rule 'typo'" in str(result.exception)
+    assert "Scoring" not in result.stderr
 
 
 def test_the_incumbent_cannot_also_be_learned_from(small):

@@ -42,6 +42,14 @@ def test_a_rate_brings_another_currency_into_the_sum():
     assert money["net_profit"] == pytest.approx(100 + 20 + 45 - 30)
 
 
+def test_the_first_row_is_judged_whatever_its_time_rounds_to():
+    first = START + timedelta(microseconds=3)  # Polars' division by 1e6 rounds this one down.
+    times = [first + timedelta(seconds=second) for second in range(200)]
+    frame = pl.DataFrame({"timestamp": times, "client_id": "1", "amount": 10.0, "fraud": False})
+    metrics = stream.backtest(frame.with_columns(old="amount"), incumbent="old").metrics
+    assert metrics["judged"]["transactions"] == metrics["incumbent"]["transactions"] == 200
+
+
 def test_pandas_polars_and_a_path_give_the_same_result(tmp_path):
     pl.DataFrame(LEDGER).write_csv(tmp_path / "ledger.csv")
     expected = stream.backtest(pl.DataFrame(LEDGER))

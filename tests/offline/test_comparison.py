@@ -167,6 +167,23 @@ def test_a_period_holds_the_features_that_a_backtest_scores(tmp_path):
     assert period.predict(PRIOR) == pytest.approx(scores[-period.rows.size :])
 
 
+def test_a_period_counts_fees_and_reviews_and_the_prior_only_reviews(tmp_path):
+    _, period = last_period(TRAFFIC, tmp_path)
+    settings = Settings(review_cost=3, chargeback_fee=15)
+    fraud = period.rows["fraud"]
+    amounts = period.rows["value"].clip(0)
+    revenue = amounts[~fraud].sum() / 10
+
+    def net_profit(model, probability):
+        return period.measure(model, probability, settings)["net_profit"]
+
+    trained = period.fit(settings)
+    lost = amounts[fraud].sum() + 15 * fraud.sum()
+    assert net_profit(trained, np.zeros(fraud.size)) == pytest.approx(revenue - lost)
+    assert net_profit(trained, fraud.astype(float)) == pytest.approx(revenue)
+    assert net_profit(PRIOR, fraud.astype(float)) == pytest.approx(revenue - 3 * fraud.sum())
+
+
 def test_transactions_of_unknown_outcome_are_not_judged(tmp_path):
     blanked = TRAFFIC.with_columns(pl.when(pl.int_range(pl.len()) < pl.len() - 100).then("fraud"))
     start, period = last_period(blanked, tmp_path)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from stream.offline.measures import Confusion, Profit, average_precision, log_loss, roc_auc
+from stream.offline.measures import Confusion, average_precision, log_loss, roc_auc
 
 
 def sample(decimals):
@@ -47,17 +47,3 @@ def test_a_figure_that_is_undefined_is_nan():
     assert math.isnan(average_precision(none, score))
     assert math.isnan(log_loss(none[:0], score[:0]))
     assert math.isnan(Confusion.of(none, none).precision)
-
-
-def test_money_equals_a_worked_example_in_which_a_refund_earns_nothing():
-    value = np.array([1_000, 500, 200, 300, 40, -700])
-    fraud = np.array([0, 0, 0, 1, 1, 0])
-    alert = np.array([0, 0, 1, 1, 0, 0])
-    profit = Profit.of(fraud, alert, value, margin=0.1, loss=1.5)
-    assert profit.revenue == pytest.approx(100 + 50)
-    assert profit.revenue_forgone == pytest.approx(20)
-    assert profit.value_prevented == pytest.approx(450)
-    assert profit.value_lost == pytest.approx(60)
-    assert profit.net_profit == pytest.approx(150 - 60)
-    assert profit.net_profit_without_alerts == pytest.approx(170 - 510)
-    assert profit.gain == pytest.approx(450 - 20)

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from stream.events.history import History
 from stream.offline.comparison.findings import Findings
 from stream.offline.comparison.periods import replay_periods, time_after
+from stream.offline.profit import fixed_threshold
 from stream.scoring.model import PRIOR
 
 TRAINED_DECIDERS = ("intensity", "mixed", "trees", "stack")
@@ -29,15 +30,16 @@ def compare_deciders(
         trained = [period.fit(settings.replace(decider=name)) for name in TRAINED_DECIDERS]
         rows = []
         for model in (PRIOR, *trained):
-            figures = period.measure(period.predict(model), settings)
+            figures = period.measure(model, period.predict(model), settings)
             rows.append({"decider": model.decider} | figures)
         learned = period.sample(settings.training_window).evidence
         judged = period.rows
+    threshold = fixed_threshold(settings)
+    limit = "a threshold that depends on the amount" if threshold is None else f"{threshold:.3g}"
     notes = [
         f"Each decider is fitted once, on {learned.fraud.sum():,} frauds reported before {since}, "
         f"and judged on the {judged.size:,} transactions from then on, of which "
-        f"{judged['fraud'].sum():,} are frauds. An alert is a probability above "
-        f"{settings.threshold:.3g}."
+        f"{judged['fraud'].sum():,} are frauds. An alert is a probability above {limit}."
     ]
     if settings.alerts_per_day:
         notes.append("The limit of alerts_per_day is not applied here.")

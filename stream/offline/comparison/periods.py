@@ -19,9 +19,12 @@ from stream.learning.sample import Sample
 from stream.learning.training import train
 from stream.models.late_labels import Evidence
 from stream.offline.comparison.findings import Row
-from stream.offline.measures import Confusion, Profit, average_precision, log_loss, roc_auc
+from stream.offline.measures import Confusion, average_precision, log_loss, roc_auc
+from stream.offline.profit import Profit
 from stream.offline.replay import STEP, Replay
-from stream.scoring.model import Model
+from stream.records.decisions import APPROVE, REVIEW, Policy
+from stream.scoring.economics import decide_by_value
+from stream.scoring.model import PRIOR, Model
 from stream.scoring.outputs import Outputs
 from stream.settings import Settings
 
@@ -87,19 +90,27 @@ class Period:
         parts = (np.load(self.folder / f"{number}.npy") for number in range(len(self.parts)))
         return np.concatenate([model.predict(self.catalogue.names, features) for features in parts])
 
-    def measure(self, probability: np.ndarray, settings: Settings) -> Row:
-        """Money is counted in the commonest currency, and those that have a rate to it."""
-        rows, alert = self.rows, probability > settings.threshold
+    def measure(self, model: Model, probability: np.ndarray, settings: Settings) -> Row:
+        """The model's own decisions, given its `probability`, with no rules and no daily cap.
+
+        Money is counted in the commonest currency, and those that have a rate to it.
+        """
+        rows = self.rows
+        amounts = np.where(comparable(rows["unit"], model.unit), rows["value"], model.typical_value)
+        decision, _ = decide_by_value(probability, amounts, Policy.of(settings))
+        if model is PRIOR:
+            decision = np.minimum(decision, REVIEW)
         units, counts = np.unique(rows["unit"], return_counts=True)
-        value = np.where(comparable(rows["unit"], units[counts.argmax()]), rows["value"], 0)
-        fraud, confusion = rows["fraud"], Confusion.of(rows["fraud"], alert)
+        value = np.where(comparable(rows["unit"], units[counts.argmax()]), rows["value"], np.nan)
+        fraud = rows["fraud"]
+        confusion = Confusion.of(fraud, decision != APPROVE)
         return {
             "average_precision": average_precision(fraud, probability),
             "roc_auc": roc_auc(fraud, probability),
             "log_loss": log_loss(fraud, probability),
             "precision": confusion.precision,
             "recall": confusion.recall,
-            "net_profit": Profit.of(fraud, alert, value, settings.margin, settings.loss).net_profit,
+            "net_profit": Profit.of(fraud, decision, value, settings).net_profit,
         }
 
 

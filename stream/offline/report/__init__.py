@@ -2,7 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from stream.offline import summary
+from stream.offline import formatting, rule_summary, summary
 from stream.offline.backtest import Backtest
 from stream.offline.evaluation import Evaluation
 from stream.offline.report import curves, drivers, fraud_rates
@@ -16,6 +16,14 @@ def render_report(result: Evaluation, backtest: Backtest) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(number=summary.number, percent=summary.percent, money=summary.money)
-    modules = {"summary": summary, "curves": curves, "drivers": drivers, "fraud_rates": fraud_rates}
+    templates.filters.update(
+        number=formatting.number, percent=formatting.percent, money=formatting.money
+    )
+    modules = {
+        "summary": summary,
+        "rule_summary": rule_summary,
+        "curves": curves,
+        "drivers": drivers,
+        "fraud_rates": fraud_rates,
+    }
     return templates.get_template("report.html").render(result=result, backtest=backtest, **modules)

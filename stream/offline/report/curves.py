@@ -6,9 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from stream.offline.evaluation import Evaluation
+from stream.offline.formatting import money
 from stream.offline.measures import average_precision
 from stream.offline.report.charts import Axis, Chart, ChartSeries
-from stream.offline.summary import money
 from stream.settings import DAY, HOUR
 
 _FULL_WIDTH = 1_000
@@ -20,7 +20,7 @@ _MAX_PERIODS = 60
 
 def profit(result: Evaluation) -> Chart:
     sweep = result.sweep
-    threshold = result.settings.threshold
+    threshold = result.threshold
     net_profit = result.profit.net_profit
     best_threshold = result.best_threshold
     best_profit = result.best_net_profit
@@ -41,12 +41,17 @@ def profit(result: Evaluation) -> Chart:
 
     no_alerts_label = f"No alerts: {money(no_alerts_profit)}"
     best_label = f"Best in hindsight: {best_threshold:.3g} nets {money(best_profit)}"
-    in_use_label = f"In use: {threshold:.3g} nets {money(net_profit)}"
+    if threshold is None:
+        in_use_label = f"In use: a threshold for each amount nets {money(net_profit)}"
+        in_use = ChartSeries(in_use_label, "accent dashed", [x.low, 1], [net_profit] * 2)
+    else:
+        in_use_label = f"In use: {threshold:.3g} nets {money(net_profit)}"
+        in_use = ChartSeries(in_use_label, "accent dots", [threshold], [net_profit])
     series = [
         ChartSeries("", "main", sweep.thresholds[shown], sweep.net_profit[shown]),
         ChartSeries(no_alerts_label, "muted dashed", [x.low, 1], [no_alerts_profit] * 2),
         ChartSeries(best_label, "good dots large", [best_threshold], [best_profit]),
-        ChartSeries(in_use_label, "accent dots", [threshold], [net_profit]),
+        in_use,
     ]
     return Chart("Net profit against threshold", x, y, series, _FULL_WIDTH, 260)
 

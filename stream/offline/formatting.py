@@ -1,0 +1,21 @@
+"""Figures as text. One that is undefined reads "n/a"."""
+
+import math
+
+
+def number(value: float, layout: str = ",.0f") -> str:
+    return format(value, "z" + layout) if math.isfinite(value) else "n/a"
+
+
+def percent(share: float) -> str:
+    is_near_an_end = min(share, 1 - share) < 0.05
+    return number(share, ".2%" if is_near_an_end else ".1%")
+
+
+def money(value: float, currency: str | None = None) -> str:
+    digits = number(value, ",.2f" if 0 < abs(value) < 100 else ",.0f")
+    return f"{digits} {currency}" if currency and math.isfinite(value) else digits
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
