@@ -40,8 +40,8 @@ def demo(duration: str | None, brokers: str | None, traffic_only: bool, seed: in
     stages attacks and honest crowds, and counts the alerts on each.
 
     \b
-    Ports, all on 127.0.0.1. If 9092 or 8066 is taken, it uses a free one and shows which.
-      9092  Kafka, unless --brokers is given. Its controller takes any free port.
+    It listens on 127.0.0.1, at these ports or at free ones if they are taken:
+      9092  Kafka, unless --brokers is given. Its controller takes a free port.
       8066  Metrics and health checks. FRAUD_STREAM_HTTP_PORT sets another.
     With --traffic-only it opens no port.
     """
