@@ -298,6 +298,15 @@ components:
           anyOf:
           - type: string
           - type: 'null'
+        device_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+        entities:
+          description: Its id of each declared entity.
+          type: object
+          additionalProperties:
+            type: string
         expected_loss:
           description: In the transaction's currency.
           type: number
@@ -318,6 +327,8 @@ components:
       - amount
       - currency
       - merchant_id
+      - device_id
+      - entities
       - expected_loss
       - reasons
     Reason:

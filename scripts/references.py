@@ -11,6 +11,7 @@ from stream.features.catalogue import catalogue_of
 from stream.records.schema import Schema
 from stream.runtime import metrics
 from stream.runtime.kafka.topics import Topics
+from stream.scoring.rules.built_in import BUILT_IN_RULES
 from stream.settings import Duration, Settings, describe_settings
 
 
@@ -64,21 +65,25 @@ def _metrics() -> str:
 
 
 def _features() -> str:
-    class Blank:
-        def __format__(self, layout: str) -> str:
-            return "*x*%" if layout.endswith("%") else "*x*"
-
     rows = (
         (
             _code([feature.name]),
-            feature.sentence.format(Blank(), span="*a time*"),
-            feature.if_absent,
+            feature.meaning,
+            feature.unit,
             ", ".join(feature.models),
-            "yes" if feature.only_raises_risk > 0 else "",
+            "yes" if feature.only_raises_risk else "",
         )
         for feature in catalogue_of(Schema()).features
     )
-    return _table(("Feature", "Reason", "If zero or missing", "Read by", "Rising"), rows)
+    return _table(("Feature", "Meaning", "Unit", "Read by", "Rising"), rows)
+
+
+def _built_in_rules() -> str:
+    rows = (
+        (_code([rule.name]), _code([" ".join(rule.when.split())]), rule.then)
+        for rule in BUILT_IN_RULES
+    )
+    return _table(("Name", "When", "Then"), rows)
 
 
 def _topics() -> str:
@@ -91,4 +96,10 @@ def _topics() -> str:
     return _table(("Topic", "Partitions", "`cleanup.policy`", "Least retention"), rows)
 
 
-TABLES = {"settings": _settings, "metrics": _metrics, "features": _features, "topics": _topics}
+TABLES = {
+    "settings": _settings,
+    "metrics": _metrics,
+    "built_in_rules": _built_in_rules,
+    "features": _features,
+    "topics": _topics,
+}

@@ -120,6 +120,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     regularization: Annotated[float, about("model", "The L2 penalty on leaf values.", ge=0)] = 10.0
     client_ttl: Annotated[Duration, about("model", "A client idle this long is forgotten.")] = Duration(400 * DAY)
     max_clients: Annotated[Annotated[int, Meta(ge=1_024, le=2**30)] | None, about("model", "The most clients held in a shard. Past it, the longest idle are forgotten. Unset: 4 million divided by `shards`.")] = None
+    max_entities: Annotated[int, about("model", "The most merchants, devices and other entities whose counters are held. Each shard needs its own copy, and gets an equal share of this. Past it, the longest idle are forgotten.", ge=1_024, le=2**30)] = 2_000_000
     max_recent_ids: Annotated[int, about("model", "The most transaction ids remembered to catch repeats, in all shards together. Keep it above 8/7 of the busiest day's transactions.", ge=2**18, le=2**30)] = 12_000_000
     # fmt: on
 

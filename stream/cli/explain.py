@@ -1,11 +1,17 @@
 """`fraud-stream explain`."""
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 import click
 import msgspec
 
 from stream.cli.options import with_settings
 from stream.display import printable, when
 from stream.settings import Settings
+
+if TYPE_CHECKING:
+    from stream.learning.explanation import Explanation
 
 
 @click.command()
@@ -25,23 +31,44 @@ def explain(settings: Settings, transaction_id: str, client: str | None, as_json
     if not found.alert and found.fraud_probability > found.threshold:
         decision += ", since alerts_per_day kept larger expected losses"
     merchant = f" at merchant {found.merchant_id}" if found.merchant_id else ""
+    ids = {"device": found.device_id, **found.entities}
     lines = [
         f"Transaction {found.transaction_id} by client {found.client_id}{merchant}, "
         + when(found.timestamp.timestamp()),
+        *(f"With {entity} {id_}" for entity, id_ in ids.items() if id_),
         f"Fraud probability {found.fraud_probability:.2%} "
         f"against a threshold of {found.threshold:.2%}: {decision}",
         f"Model {found.model}; intensity probability {found.intensity_probability:.3%}",
         "",
-        "Reasons, in log odds",
-        *(f"  {reason.contribution:+6.2f}  {reason.text}" for reason in found.reasons),
+        *_reason_lines(found),
         "",
         "Labels" if found.labels else "No labels",
         *(f"  {when(label.timestamp.timestamp())}  {label.outcome}" for label in found.labels),
         "",
-        "Features as scored",
-        *(
-            f"  {name:<26}{'missing' if value is None else value}"
-            for name, value in found.features.items()
-        ),
+        *_feature_lines(found),
     ]
     click.echo("\n".join(map(printable, lines)))
+
+
+def _reason_lines(found: "Explanation") -> Iterator[str]:
+    from stream.models.logistic import expit
+
+    base_rate = expit(found.base_log_odds)
+    contributions = sum(found.contributions.values())
+    others = contributions - sum(reason.contribution for reason in found.reasons)
+    total = found.base_log_odds + contributions
+    yield "Reasons, in log odds"
+    yield f"  {found.base_log_odds:+6.2f}  the base rate of {base_rate:.2%}"
+    for reason in found.reasons:
+        yield f"  {reason.contribution:+6.2f}  {reason.text}"
+    yield f"  {others:+6.2f}  all other features"
+    yield f"  {total:+6.2f}  in all, which is {found.fraud_probability:.2%}"
+
+
+def _feature_lines(found: "Explanation") -> Iterator[str]:
+    yield "Features as scored, with their contributions"
+    for name, value in found.features.items():
+        shown = f"{value:,.7g}" if isinstance(value, float) else value
+        with_unit = "missing" if value is None else f"{shown} {found.units.get(name, '')}"
+        contribution = f"{found.contributions[name]:+.2f}" if found.contributions[name] else ""
+        yield f"  {name:<30}{with_unit:<32}{contribution}".rstrip()

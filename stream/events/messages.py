@@ -88,6 +88,8 @@ class Alert(Score, gc=False):
     amount: float
     currency: str | None
     merchant_id: str | None
+    device_id: str | None
+    entities: Annotated[dict[str, str], Meta(description="Its id of each declared entity.")]
     expected_loss: Annotated[float, Meta(description="In the transaction's currency.")]
     reasons: list[Reason]
 

@@ -3,6 +3,7 @@
 In arrays, a currency is a `unit`: its code as a category, or 0 where it is not known.
 """
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -22,6 +23,10 @@ _USUAL_MINOR_PER_MAJOR = 100
 
 def unit_of(currency: str) -> float:
     return float(category_of(keys_of([currency.upper()])[0]))
+
+
+def decimals_of(currency: str) -> int:
+    return round(math.log10(_MINOR_PER_MAJOR.get(currency, _USUAL_MINOR_PER_MAJOR)))
 
 
 def comparable(units: np.ndarray, unit: float) -> np.ndarray:

@@ -4,54 +4,104 @@ from typing import Any
 
 import numpy as np
 
-from stream.features.family import TREES_AND_MIXED, Context, Family, Feature, fade, kernel
+from stream.features.facts import Facts, plural, span
+from stream.features.family import (
+    DAYS,
+    MONEY,
+    NO_MODEL,
+    TREES_AND_MIXED,
+    Context,
+    Family,
+    Feature,
+    fade,
+    kernel,
+)
+from stream.features.pace import payments_within
+from stream.features.visits import in_days
 from stream.records.rows import Column
 from stream.settings import DAY, HOUR
 
-_NO_PROFILE = "no usual amount to compare with"
+
+def against_average(facts: Facts) -> str | None:
+    purchases = facts["purchases"]
+    if not purchases > 0:
+        return None
+    average = facts.money(facts["average_amount"])
+    if purchases == 1:
+        return f"{facts.own_amount}, after a purchase of {average}"
+    return (
+        f"{facts.own_amount}, against this client's average of {average} "
+        f"over its last {plural(purchases, 'purchase')}"
+    )
+
+
+def _against_previous(facts: Facts) -> str | None:
+    if not 0 < facts["amount_change"] < _MAX_RATIO:
+        return None
+    previous = facts.money(facts.value / facts["amount_change"])
+    return f"{facts.own_amount}, after a purchase of {previous}"
+
+
+def _repeated(facts: Facts) -> str | None:
+    if not facts["repeats"] > 0:
+        return None
+    purchases = plural(facts["repeats"] + 1, "purchase")
+    return f"this client has made {purchases} of {facts.own_amount} in a row"
+
+
+def _earlier_outlier(facts: Facts) -> str | None:
+    if not (facts["suspicion"] > 0 and facts["outlier_age"] > 0):
+        return None
+    amount = facts.money(facts["outlier_amount"])
+    return (
+        f"this client made an unusually large purchase of {amount} {span(facts['outlier_age'])} ago"
+    )
+
 
 FEATURES = (
-    Feature("usual_amount", "this client usually spends {:,.2f}", _NO_PROFILE),
     Feature(
-        "amount_ratio", "{:.1f} times this client's usual amount", _NO_PROFILE, TREES_AND_MIXED
+        "usual_amount",
+        "The client's usual amount: a running mean in which outliers count for little.",
+        against_average,
+        unit=MONEY,
     ),
+    Feature("amount_ratio", "The amount over the usual one.", against_average, TREES_AND_MIXED),
     Feature(
         "amount_z",
-        "{:+.1f} standard deviations from this client's usual amount",
-        _NO_PROFILE,
+        "How far the amount is above the usual one.",
+        against_average,
         TREES_AND_MIXED,
+        "standard deviations",
     ),
+    Feature("amount_change", "The amount over the client's previous one.", _against_previous),
     Feature(
-        "amount_change",
-        "{:.1f} times this client's previous amount",
-        "no previous amount to compare with",
-    ),
-    Feature(
-        "repeats",
-        "repeats this client's previous amount, {:.0f} in a row",
-        "differs from this client's previous amount",
-        TREES_AND_MIXED,
+        "repeats", "Earlier purchases in a row of this same amount.", _repeated, TREES_AND_MIXED
     ),
     Feature(
         "suspicion",
-        "about {:.1f} unusually large amounts from this client lately",
-        "no unusually large amounts from this client lately",
+        "The client's unusually large amounts, faded over `short_window`.",
+        _earlier_outlier,
         TREES_AND_MIXED,
         only_raises_risk=True,
     ),
     Feature(
         "probes",
-        "about {:.1f} tiny amounts from this client in the past hour",
-        "no tiny amounts from this client in the past hour",
+        "The client's amounts under a tenth of its usual one, faded over an hour.",
+        payments_within("10m", "1h"),
         TREES_AND_MIXED,
         only_raises_risk=True,
     ),
     Feature(
         "day_spend",
-        "this client has spent about {:,.2f} in a day, counting this",
-        "nothing comparable spent by this client today",
+        "The client's spending with this purchase, faded over a day.",
+        payments_within("10m", "1h", "24h"),
         TREES_AND_MIXED,
+        MONEY,
     ),
+    Feature("purchases", "The client's earlier amounts above zero.", against_average, NO_MODEL),
+    Feature("average_amount", "Their plain average.", against_average, NO_MODEL, MONEY),
+    Feature("outlier_amount", "Its latest unusually large one.", _earlier_outlier, NO_MODEL, MONEY),
+    Feature("outlier_age", "The time since that one.", _earlier_outlier, NO_MODEL, DAYS),
 )
 
 CLIENT_COLUMNS = (
@@ -63,6 +113,10 @@ CLIENT_COLUMNS = (
     Column("day_spend", "f4"),
     Column("suspicion", "f4"),
     Column("probes", "f4"),
+    Column("purchases", "u4"),
+    Column("total_spend", "f8"),
+    Column("outlier_time", "f8", np.nan),
+    Column("outlier_amount", "f4", np.nan),
     Column("repeats", "u2"),
     Column("other_currency_streak", "u2"),
 )
@@ -107,6 +161,8 @@ def _observe(
         row["repeats"] = 0
         row["usual_amount"] = row["amount_ratio"] = row["amount_z"] = np.nan
         row["amount_change"] = row["day_spend"] = np.nan
+        row["purchases"] = row["average_amount"] = np.nan
+        row["outlier_amount"] = row["outlier_age"] = np.nan
         if _follow_currency(client, transaction["unit"]) and transaction["value"] >= 0:
             client["profile_unit"] = transaction["unit"] or client["profile_unit"]
             _observe_amount(client, visit, transaction["value"], short_window, row)
@@ -123,6 +179,8 @@ def _follow_currency(client: Any, unit: float) -> bool:
         return False
     client["other_currency_streak"] = 0
     client["profile_count"] = client["previous_amount"] = client["day_spend"] = 0
+    client["purchases"] = client["total_spend"] = 0
+    client["outlier_amount"] = client["outlier_time"] = np.nan
     return True
 
 
@@ -152,9 +210,18 @@ def _observe_amount(client: Any, visit: Any, value: float, short_window: float, 
 
     if value == 0 or (client["profile_count"] and value < _TINY_SHARE * client["profile_mean"]):
         client["probes"] += fade(visit["lateness"], HOUR)
+    row["purchases"] = client["purchases"]
+    row["average_amount"] = client["total_spend"] / client["purchases"]
+    if visit["time"] >= client["outlier_time"]:
+        row["outlier_amount"] = client["outlier_amount"]
+        row["outlier_age"] = in_days(visit["time"] - client["outlier_time"])
     if value > 0:
+        client["purchases"] += 1
+        client["total_spend"] += value
         suspicion = _compare_with_profile(client, value, row)
         client["suspicion"] += suspicion * fade(visit["lateness"], short_window)
+        if suspicion > 0:
+            client["outlier_amount"], client["outlier_time"] = value, visit["time"]
 
 
 @kernel

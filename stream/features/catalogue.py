@@ -7,15 +7,19 @@ import numpy as np
 
 from stream.errors import InputError
 from stream.features import (
+    activity,
     amounts,
     client_risk,
     entity_risk,
     habits,
+    overall_amounts,
     pace,
     stacking,
     transaction,
+    usage,
     visits,
 )
+from stream.features.facts import Facts
 from stream.features.family import TREES_AND_MIXED, Context, Family, Feature
 from stream.records.rows import RowType
 from stream.records.schema import Schema
@@ -24,8 +28,16 @@ from stream.settings import ATTRIBUTE_PREFIX
 
 def _families(schema: Schema) -> list[Family]:
     """In the order that they are computed. Each may read the features of those before it."""
-    families = [transaction.FAMILY, amounts.FAMILY, pace.FAMILY, habits.FAMILY, client_risk.FAMILY]
+    families = [
+        transaction.FAMILY,
+        overall_amounts.FAMILY,
+        amounts.FAMILY,
+        pace.FAMILY,
+        habits.FAMILY,
+        client_risk.FAMILY,
+    ]
     for entity in schema.entities:
+        families += [activity.family_of(entity), usage.family_of(entity)]
         families += entity_risk.families_of(entity)
     return [*families, stacking.FAMILY]
 
@@ -74,7 +86,13 @@ def catalogue_of(schema: Schema) -> Catalogue:
 
 
 def _plain(name: str) -> Feature:
-    """A feature that has no sentence of its own."""
-    shown = name.removeprefix(ATTRIBUTE_PREFIX)
-    escaped = shown.replace("{", "{{").replace("}", "}}")
-    return Feature(name, f"{escaped} is {{}}", f"{shown} is zero or not given", TREES_AND_MIXED)
+    """An attribute, or a feature that is no longer declared."""
+    shown_name = name.removeprefix(ATTRIBUTE_PREFIX)
+
+    def reason(facts: Facts) -> str | None:
+        value = facts.shown(name)
+        if value is None:
+            return None
+        return f"{shown_name} is {value if isinstance(value, str) else format(value, '.7g')}"
+
+    return Feature(name, f"The attribute {shown_name}.", reason, TREES_AND_MIXED)

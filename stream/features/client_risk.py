@@ -1,44 +1,93 @@
 """This client's confirmed frauds, as the learner has reported them."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from stream.features.family import TREES_AND_MIXED, Context, Family, Feature, fade, kernel
+from stream.features.facts import Facts, plural
+from stream.features.family import (
+    DAYS,
+    NO_MODEL,
+    TREES_AND_MIXED,
+    Context,
+    Family,
+    Feature,
+    ReasonWriter,
+    fade,
+    kernel,
+)
 from stream.features.visits import in_days
 from stream.records.schema import CLIENT
 
-NO_FRAUD = "no confirmed fraud for this client"
+
+def confirmed_frauds_of(subject: str) -> ReasonWriter:
+    """The reason of every feature that rests on a client's or an entity's confirmed frauds."""
+
+    def reason(facts: Facts) -> str | None:
+        count, days = facts[f"{subject}_confirmed_frauds"], facts[f"{subject}_confirmed_age"]
+        if count > 0:
+            window = plural(math.floor(days) + 1, "day")
+            return f"this {subject} had {plural(count, 'confirmed fraud')} in the past {window}"
+        return (
+            f"this {subject} has had a confirmed fraud" if facts[f"{subject}_frauds"] > 0 else None
+        )
+
+    return reason
+
+
+def confirmed_features(subject: str, prefix: str = "") -> tuple[Feature, ...]:
+    reason = confirmed_frauds_of(subject)
+    return (
+        Feature(
+            f"{prefix}confirmed_frauds",
+            f"The {subject}'s confirmed frauds since the last two `short_window`s without one.",
+            reason,
+            NO_MODEL,
+        ),
+        Feature(
+            f"{prefix}confirmed_age", "The time since the first of them.", reason, NO_MODEL, DAYS
+        ),
+    )
+
+
+client_frauds_reason = confirmed_frauds_of("client")
 
 FEATURES = (
     Feature(
         "client_frauds",
-        "this client's confirmed frauds weigh {:.2f}, older ones counting less",
-        NO_FRAUD,
+        "The client's confirmed frauds, faded over `long_window`.",
+        client_frauds_reason,
         only_raises_risk=True,
     ),
     Feature(
         "client_recent_frauds",
-        "this client's latest confirmed frauds weigh {:.2f}",
-        NO_FRAUD,
+        "The same, faded over `short_window`.",
+        client_frauds_reason,
         TREES_AND_MIXED,
         only_raises_risk=True,
     ),
     Feature(
         "client_odd_frauds",
-        "this client's latest confirmed frauds of unusual amounts weigh {:.2f}",
-        "no confirmed fraud of an unusual amount for this client",
+        "Those of them whose amounts were unusual for the client.",
+        client_frauds_reason,
         only_raises_risk=True,
     ),
     Feature(
         "client_rate",
-        "{:.1%} of this client's transactions were confirmed frauds",
-        NO_FRAUD,
+        "The client's fraud rate, among payments old enough to have been reported.",
+        client_frauds_reason,
         TREES_AND_MIXED,
         only_raises_risk=True,
     ),
-    Feature("client_last_fraud", "this client's last confirmed fraud was {span} ago", NO_FRAUD),
-    Feature("client_first_fraud", "this client's current run of frauds began {span} ago", NO_FRAUD),
+    Feature("client_last_fraud", "The time since its last fraud.", client_frauds_reason, unit=DAYS),
+    Feature(
+        "client_first_fraud",
+        "The time since its present run of frauds began.",
+        client_frauds_reason,
+        unit=DAYS,
+    ),
+    *confirmed_features("client", prefix="client_"),
 )
 
 
@@ -87,6 +136,8 @@ def _observe(
         row["client_odd_frauds"] = row["client_recent_frauds"] - ordinary_frauds
         row["client_last_fraud"] = in_days(time - risk["last"])
         row["client_first_fraud"] = in_days(time - risk["first"])
+        row["client_confirmed_frauds"] = risk["confirmed"]
+        row["client_confirmed_age"] = in_days(time - risk["confirmed_since"])
 
         row["client_rate"] = 0
         if row["client_frauds"]:

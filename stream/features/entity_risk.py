@@ -4,15 +4,32 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stream.features.client_risk import faded_frauds
-from stream.features.family import TREES_AND_MIXED, Context, Family, Feature, kernel
+from stream.features.client_risk import confirmed_features, confirmed_frauds_of, faded_frauds
+from stream.features.family import (
+    DAYS,
+    TREES_AND_MIXED,
+    Context,
+    Family,
+    Feature,
+    fade,
+    kernel,
+)
 from stream.features.visits import in_days
 from stream.records.schema import Entity
+
+_ESTABLISHED = 30  # Ordinary payments over the long window.
 
 
 def families_of(entity: Entity) -> Iterator[Family]:
     def count_frauds(context: Context, features: np.ndarray) -> None:
-        _count_frauds(context.visits, context.risks[entity], context.config.long_window, features)
+        _count_frauds(
+            context.visits,
+            context.risks[entity],
+            _meets_card_tests(context, entity),
+            context.features[f"{entity.name}.long_count"],
+            context.config.long_window,
+            features,
+        )
 
     def describe_rate(context: Context, features: np.ndarray) -> None:
         _describe_rate(context.visits, context.risks[entity], context.config.short_window, features)
@@ -23,82 +40,100 @@ def families_of(entity: Entity) -> Iterator[Family]:
         yield Family(_rate_features(entity.name), describe_rate, prefix=prefix)
 
 
+def _meets_card_tests(context: Context, entity: Entity) -> np.ndarray:
+    """Which payments an entity's confirmed card tests count against.
+
+    They condemn the tester's own device. At a shop, or at anything else with ordinary traffic of
+    its own, they say nothing of a payment that does not look like one.
+    """
+    is_tiny = np.ascontiguousarray(context.overview.is_tiny)
+    if entity.has_fraud_rate:
+        return is_tiny
+    return is_tiny | (context.features[f"{entity.name}.long_count"] < _ESTABLISHED)
+
+
 def _fraud_features(entity: str) -> tuple[Feature, ...]:
+    reason = confirmed_frauds_of(entity)
     return (
         Feature(
             "frauds",
-            f"this {entity}'s confirmed frauds weigh {{:.2f}}, older ones counting less",
-            f"no confirmed fraud for this {entity}",
+            f"The {entity}'s confirmed frauds, faded over `long_window`. Where it has ordinary "
+            "traffic, card tests count only against a tiny payment.",
+            reason,
             TREES_AND_MIXED,
             only_raises_risk=True,
         ),
+        Feature(
+            "relative_rate",
+            "The same, over what its traffic would give at the overall fraud rate, shrunk to 1.",
+            reason,
+            only_raises_risk=True,
+        ),
+        *confirmed_features(entity),
     )
 
 
 def _rate_features(entity: str) -> tuple[Feature, ...]:
-    no_fraud = f"no confirmed fraud for this {entity}"
-    no_history = f"this {entity} has no history"
+    """None of these counts card tests."""
+    reason = confirmed_frauds_of(entity)
     return (
         Feature(
             "recent_frauds",
-            f"this {entity}'s latest confirmed frauds weigh {{:.2f}}",
-            no_fraud,
+            f"The {entity}'s confirmed frauds, faded over `short_window`.",
+            reason,
             only_raises_risk=True,
         ),
         Feature(
             "ordinary_frauds",
-            f"this {entity}'s latest confirmed frauds of ordinary amounts weigh {{:.2f}}",
-            f"no confirmed fraud of an ordinary amount for this {entity}",
+            "Those of them whose amounts were ordinary for their clients.",
+            reason,
             TREES_AND_MIXED,
             only_raises_risk=True,
         ),
         Feature(
             "rate",
-            f"{{:.1%}} of this {entity}'s transactions were confirmed frauds",
-            no_history,
+            f"The {entity}'s shrunk fraud rate over `long_window`.",
+            reason,
             TREES_AND_MIXED,
             only_raises_risk=True,
         ),
         Feature(
             "recent_rate",
-            f"{{:.1%}} of this {entity}'s latest settled transactions were frauds",
-            no_history,
+            "The same over `short_window`.",
+            reason,
             TREES_AND_MIXED,
             only_raises_risk=True,
         ),
+        Feature("volume", "Its payments that are old enough to have been reported, faded."),
+        Feature("clean", "Those of them that came after its last fraud.", reason),
+        Feature("last_fraud", "The time since its last fraud.", reason, unit=DAYS),
         Feature(
-            "volume",
-            f"this {entity} has about {{:.0f}} recent transactions old enough to judge",
-            no_history,
+            "first_fraud", "The time since its present run of frauds began.", reason, unit=DAYS
         ),
-        Feature(
-            "clean",
-            f"about {{:.0f}} of this {entity}'s transactions are clean since its last fraud",
-            f"none of this {entity}'s transactions has proved clean since a fraud",
-        ),
-        Feature("last_fraud", f"this {entity}'s last confirmed fraud was {{span}} ago", no_fraud),
-        Feature(
-            "first_fraud", f"this {entity}'s current run of frauds began {{span}} ago", no_fraud
-        ),
-        Feature(
-            "last_ordinary",
-            f"this {entity}'s last fraud of an ordinary amount was {{span}} ago",
-            no_fraud,
-        ),
-        Feature(
-            "first_ordinary",
-            f"this {entity}'s run of frauds of ordinary amounts began {{span}} ago",
-            no_fraud,
-        ),
+        Feature("last_ordinary", "The time since its last ordinary fraud.", reason, unit=DAYS),
+        Feature("first_ordinary", "The time since the run of those began.", reason, unit=DAYS),
     )
 
 
 @kernel
 def _count_frauds(
-    visits: np.ndarray, risks: np.ndarray, long_window: float, features: np.ndarray
+    visits: np.ndarray,
+    risks: np.ndarray,
+    meets_card_tests: np.ndarray,
+    long_counts: np.ndarray,
+    long_window: float,
+    features: np.ndarray,
 ) -> None:
-    for visit, risk, row in zip(visits, risks, features):
-        row["frauds"] = faded_frauds(risk["frauds"], risk, visit["time"], long_window)
+    for i, row in enumerate(features):
+        risk, time = risks[i], visits[i]["time"]
+        row["frauds"] = faded_frauds(risk["frauds"], risk, time, long_window)
+        if risk["card_tests"] and meets_card_tests[i]:
+            row["frauds"] += risk["card_tests"] * fade(
+                max(time - risk["last_test"], 0.0), long_window
+            )
+        row["relative_rate"] = (row["frauds"] + 1) / (long_counts[i] * risk["overall_rate"] + 1)
+        row["confirmed_frauds"] = risk["confirmed"]
+        row["confirmed_age"] = in_days(time - risk["confirmed_since"])
 
 
 @kernel

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
+from stream.features.facts import Facts
 from stream.records.log import ScoringConfig
 from stream.records.rows import Column
 from stream.records.schema import Entity
@@ -20,17 +21,37 @@ NO_MODEL = ()
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 
 
+MONEY, DAYS = "money", "days"  # Units. Money is in the currency that amounts are converted to.
+
+ReasonWriter = Callable[[Facts], str | None]
+
+
 class Feature(NamedTuple):
     name: str
-    sentence: str  # For an analyst. {} is the value, and {span} a value in days, put in words.
-    if_absent: str = ""  # The sentence for a value that is missing or zero.
+    meaning: str  # For the docs and the report.
+    # A true sentence for an analyst, for when it raised a score. None if there is nothing to say.
+    reason: ReasonWriter | None = None
     models: tuple[str, ...] = TREES
+    unit: str = ""
     only_raises_risk: bool = False  # Tells the trees what a small sample cannot show.
+    is_background: bool = False  # Its reason says little alone, so any other is given first.
+
+
+class Overview(NamedTuple):
+    """What all clients' traffic says of each transaction of a batch."""
+
+    amount_z: np.ndarray
+    is_tiny: np.ndarray
+    activity: dict[Entity, np.ndarray]
+
+    def select(self, rows: slice | np.ndarray) -> "Overview":
+        activity = {entity: features[rows] for entity, features in self.activity.items()}
+        return Overview(self.amount_z[rows], self.is_tiny[rows], activity)
 
 
 @dataclass(slots=True)
 class Context:
-    """A batch being scored. Every array but `clients` has one item for each transaction."""
+    """A batch being scored. Unless noted, an array has one item for each transaction."""
 
     config: ScoringConfig
     transactions: np.ndarray
@@ -38,6 +59,8 @@ class Context:
     clients: np.ndarray  # All the shard's. A visit's `client` is an index into it.
     keys: dict[str, np.ndarray]  # Of each entity's id, by its field. 0 where it is missing.
     risks: dict[Entity, np.ndarray]
+    overview: Overview
+    usage: tuple[np.ndarray, np.ndarray]  # All clients' used ids, and each one's index in them.
     features: dict[str, np.ndarray] = field(default_factory=dict)  # Of the families so far.
 
 

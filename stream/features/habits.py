@@ -4,44 +4,56 @@ from typing import Any
 
 import numpy as np
 
-from stream.features.family import TREES_AND_MIXED, Context, Family, Feature, kernel
+from stream.features.facts import Facts, span
+from stream.features.family import (
+    DAYS,
+    TREES_AND_MIXED,
+    Context,
+    Family,
+    Feature,
+    kernel,
+)
+from stream.features.transaction import hour_reason
 from stream.records.rows import Column
 from stream.settings import DAY
+
+_MERCHANTS, _CATEGORIES, _DEVICES, _COUNTRIES = 12, 6, 3, 3  # How many of each are remembered.
+
+
+def _novelty(noun: str, nouns: str, remembered: int) -> Feature:
+    name, among = f"new_{noun}", f"not among this client's last {remembered} {nouns}"
+
+    def reason(facts: Facts) -> str | None:
+        return f"a {noun} that is {among}" if facts[name] == 1 else None
+
+    return Feature(name, f"1 if the {noun} is {among}.", reason, TREES_AND_MIXED)
+
+
+def _device_age_reason(facts: Facts) -> str | None:
+    if facts["lateness"] > 0 or not facts["device_age"] * DAY >= 1:
+        return None
+    return f"this client has used no other device for {span(facts['device_age'])}"
+
 
 FEATURES = (
     Feature(
         "odd_hour",
-        "an hour of the day that is {:.0%} of the way to this client's least usual",
-        "no usual hour to compare with",
+        "How far the time of day is from the client's usual one, from 0 to 1.",
+        hour_reason,
         TREES_AND_MIXED,
         only_raises_risk=True,
+        is_background=True,
     ),
+    _novelty("merchant", "merchants", _MERCHANTS),
+    _novelty("device", "devices", _DEVICES),
+    _novelty("country", "countries", _COUNTRIES),
+    _novelty("category", "categories", _CATEGORIES),
     Feature(
-        "new_merchant",
-        "a merchant that this client has not used lately",
-        "no sign of a new merchant",
-        TREES_AND_MIXED,
-    ),
-    Feature(
-        "new_device",
-        "a device that this client has not used lately",
-        "no sign of a new device",
-        TREES_AND_MIXED,
-    ),
-    Feature(
-        "new_country",
-        "a country that this client has not been in lately",
-        "no sign of a new country",
-        TREES_AND_MIXED,
-    ),
-    Feature(
-        "new_category",
-        "a category that this client has not bought in lately",
-        "no sign of a new category",
-        TREES_AND_MIXED,
-    ),
-    Feature(
-        "device_age", "this client has been on this device for {span}", "no history on this device"
+        "device_age",
+        "The time since the client changed to this device.",
+        _device_age_reason,
+        unit=DAYS,
+        is_background=True,
     ),
 )
 
@@ -49,10 +61,10 @@ CLIENT_COLUMNS = (
     Column("device_since", "f8"),
     Column("hour_sin", "f4"),  # The mean direction of the client's hours on a clock face.
     Column("hour_cos", "f4"),
-    Column("recent_merchants", "12u2"),  # Short keys of those used lately, latest first.
-    Column("recent_categories", "6u2"),
-    Column("recent_devices", "3u2"),
-    Column("recent_countries", "3u2"),
+    Column("recent_merchants", f"{_MERCHANTS}u2"),  # Short keys of those used lately, latest first.
+    Column("recent_categories", f"{_CATEGORIES}u2"),
+    Column("recent_devices", f"{_DEVICES}u2"),
+    Column("recent_countries", f"{_COUNTRIES}u2"),
 )
 
 _HOUR_MEMORY = 100.0  # The number of transactions over which the usual hour changes.

@@ -6,8 +6,9 @@ it scores.
 
 import numpy as np
 
-from stream.features.client_risk import NO_FRAUD, matured_past
+from stream.features.client_risk import client_frauds_reason, matured_past
 from stream.features.family import (
+    DAYS,
     NO_MODEL,
     STACK,
     TREES_AND_MIXED,
@@ -17,6 +18,7 @@ from stream.features.family import (
     fade,
     kernel,
 )
+from stream.features.pace import gap_reason
 from stream.models.intensity import compensator
 from stream.models.logistic import expit
 from stream.records.rows import Column
@@ -26,23 +28,29 @@ from stream.settings import DAY
 FEATURES = (
     Feature(
         "intensity",
-        "this client's fraud intensity is {:.2g} a day",
-        models=STACK,
+        "The client's adaptive fraud intensity.",
+        client_frauds_reason,
+        STACK,
+        "frauds a day",
         only_raises_risk=True,
     ),
     Feature(
         "fitted_intensity",
-        "the trend of this client's frauds gives {:.2%} since its previous transaction",
-        NO_FRAUD,
+        "The chance of a fraud since the previous payment, by the trend of the client's frauds.",
+        client_frauds_reason,
         STACK,
         only_raises_risk=True,
     ),
-    Feature("mixed", "the mixed model gives log odds of {:+.1f}", models=NO_MODEL),
-    Feature("wait", "{span} in which a fraud could have come", models=NO_MODEL),
-    Feature("exposure", "this client has been watched for {span}", "a new client", TREES_AND_MIXED),
+    Feature("mixed", "The mixed model's own score.", None, NO_MODEL, "log odds"),
+    Feature("wait", "`gap`, up to `long_window`.", gap_reason, NO_MODEL, DAYS),
     Feature(
-        "expected_frauds", "{:.2f} frauds were expected of this client", "a new client", NO_MODEL
+        "exposure",
+        "The client's past that labels have had time to reach, faded over `long_window`.",
+        None,
+        TREES_AND_MIXED,
+        DAYS,
     ),
+    Feature("expected_frauds", "The frauds that the mixed model expected in it.", None, NO_MODEL),
 )
 
 CLIENT_COLUMNS = (Column("expected_at", "f8"), Column("expected_frauds", "f4"))

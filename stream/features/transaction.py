@@ -1,24 +1,55 @@
 """What the transaction says by itself."""
 
+from datetime import UTC, datetime
+
 import numpy as np
 
-from stream.features.family import TREES_AND_MIXED, Context, Family, Feature, kernel
+from stream.features.facts import Facts
+from stream.features.family import (
+    MONEY,
+    TREES_AND_MIXED,
+    Context,
+    Family,
+    Feature,
+    kernel,
+)
 from stream.settings import DAY, HOUR
+
+
+def amount_reason(facts: Facts) -> str:
+    return f"an amount of {facts.own_amount}"
+
+
+def hour_reason(facts: Facts) -> str:
+    return f"made at {datetime.fromtimestamp(facts.time, UTC):%H:%M} UTC"
+
+
+def _weekday_reason(facts: Facts) -> str:
+    return f"made on a {datetime.fromtimestamp(facts.time, UTC):%A} (UTC)"
+
+
+def _category(field: str, words: str) -> Feature:
+    def reason(facts: Facts) -> str | None:
+        return f"{words} {facts.text[field]}" if facts.text[field] else None
+
+    return Feature(field, f"The {field}.", reason, TREES_AND_MIXED, is_background=True)
+
 
 FEATURES = (
     Feature(
         "amount",
-        "an amount of {:,.2f}",
-        "an amount of zero, or in a currency with no rate",
+        "The amount. Missing for a model if its currency has no rate.",
+        amount_reason,
         TREES_AND_MIXED,
+        MONEY,
     ),
-    Feature("hour", "made {:.1f} hours into the day (UTC)", "made at midnight (UTC)"),
-    Feature("weekday", "made on day {:.0f} of the week, counting Monday as 1"),
-    Feature("currency", "in the currency {}", "no currency given", TREES_AND_MIXED),
-    Feature("channel", "through the channel {}", "no channel given", TREES_AND_MIXED),
-    Feature("type", "of the type {}", "no type given", TREES_AND_MIXED),
-    Feature("country", "from the country {}", "no country given", TREES_AND_MIXED),
-    Feature("category", "in the category {}", "no category given", TREES_AND_MIXED),
+    Feature("hour", "The time of day in UTC.", hour_reason, unit="hours", is_background=True),
+    Feature("weekday", "1 for Monday to 7, in UTC.", _weekday_reason, is_background=True),
+    _category("currency", "in the currency"),
+    _category("channel", "through the channel"),
+    _category("type", "of the type"),
+    _category("country", "from the country"),
+    _category("category", "in the category"),
 )
 
 

@@ -13,9 +13,10 @@ from stream.events.values import Refusal, read_id
 from stream.learning.archive import Archive
 from stream.learning.join import Join
 from stream.learning.ledger import Ledger
+from stream.models.logistic import logit
 from stream.records.text import keys_of
 from stream.scoring.model import load_model
-from stream.scoring.reasons import FeatureReader
+from stream.scoring.reasons import explainer_of
 
 _REASONS = 6
 _CLIENTS_NAMED = 5
@@ -31,6 +32,8 @@ class Explanation(msgspec.Struct):
     transaction_id: str
     client_id: str
     merchant_id: str | None
+    device_id: str | None
+    entities: dict[str, str]  # Its id of each declared entity.
     timestamp: datetime
     fraud_probability: float
     intensity_probability: float
@@ -38,7 +41,10 @@ class Explanation(msgspec.Struct):
     alert: bool
     model: str
     reasons: list[Reason]
+    base_log_odds: float  # With all the contributions, they give the probability's log odds.
+    contributions: dict[str, float]
     features: dict[str, float | str | None]
+    units: dict[str, str]
     labels: list[PastLabel]  # The last one stands.
 
 
@@ -75,22 +81,26 @@ def explain_transaction(
     extent, text = archive.text(int(numbers[0]))
     fields = dict(zip(extent.schema.text_fields, text, strict=True))
     features = archive.features(numbers, extent.names)
-    reader = FeatureReader(extent.schema, extent.names)
+    explainer = explainer_of(extent.schema, extent.names)
+    facts = explainer.facts(row, features[:, 0], text)
+    contributions = model.contributions(extent.names, features)[:, 0]
     return Explanation(
         transaction_id=fields["transaction_id"],
         client_id=fields["client_id"],
         merchant_id=fields["merchant_id"] or None,
+        device_id=fields["device_id"] or None,
+        entities=extent.schema.declared_ids(fields),
         timestamp=datetime.fromtimestamp(row["time"], UTC),
         fraud_probability=float(row["fraud_probability"]),
         intensity_probability=float(row["intensity_probability"]),
         threshold=round(float(row["threshold"]), 7),
         alert=bool(row["alert"]),
         model=model.name,
-        reasons=reader.reasons(model, features, [text], _REASONS)[0],
-        features={
-            name: reader.value(index, features[:, 0], text)
-            for index, name in enumerate(extent.names)
-        },
+        reasons=explainer.reasons(facts, contributions, limit=_REASONS),
+        base_log_odds=float(logit(row["fraud_probability"]) - contributions.sum()),
+        contributions=dict(zip(extent.names, contributions.tolist(), strict=True)),
+        units=explainer.units(facts),
+        features={name: facts.shown(name) for name in extent.names},
         labels=[
             PastLabel(OUTCOMES[label.outcome], datetime.fromtimestamp(label.time, UTC))
             for label in labels

@@ -26,6 +26,7 @@ _FRAUD = RowType(
     Column("reported", "f8"),
     Column("client_since", "f8"),
     Column("ordinary", "?"),
+    Column("card_test", "?"),
 )
 
 
@@ -45,9 +46,12 @@ def assess_risk(
         return rows
     rows["key"] = entity.salted(keys)
     rows["as_of"] = now
+    rows["overall_rate"] = _overall_rate(cases, volumes, now, settings.long_window)
 
     short_window, long_window = float(settings.short_window), float(settings.long_window)
     frauds, bounds = _group_frauds(cases, entity, keys, now - settings.retention)
+    if entity == CLIENT:  # A card that was tested is in a thief's hands.
+        frauds["card_test"] = False
     _count_frauds(frauds, bounds, short_window, long_window, delay.quantile(0.5), rows)
     if entity == CLIENT:
         degree = intensity.DEGREES.get(settings.intensity, intensity.DEGREES["linear"])
@@ -57,6 +61,14 @@ def assess_risk(
         counts = volumes.of(entity, keys, without=cases.compress(cases["outcome"] == BLOCKED))
         _fill_rates(counts, maturity_by_day(delay, now), now, short_window, long_window, rows)
     return rows
+
+
+def _overall_rate(cases: np.ndarray, volumes: Volumes, now: float, window: float) -> float:
+    """Confirmed frauds over all transactions, both faded over the window."""
+    ages = now - cases["time"][cases["outcome"] == FRAUD]
+    frauds = np.exp(-ages.clip(0) / window).sum()
+    transactions = volumes.totals(now)["transactions"] @ np.exp(-np.arange(DAYS) * DAY / window)
+    return (frauds + 1) / (transactions + 1 / _USUAL_RATE)
 
 
 def _group_frauds(
@@ -83,8 +95,19 @@ def _count_frauds(
 ) -> None:
     """Faded counts, and the ends of the current episode, which two quiet short windows close."""
     for i, row in enumerate(rows):
+        previous = -np.inf
         for fraud in frauds[bounds[i] : bounds[i + 1]]:
             time = fraud["time"]
+            if time - previous > 2 * short_window:
+                row["confirmed"], row["confirmed_since"] = 0, time
+            row["confirmed"] += 1
+            previous = time
+            if fraud["card_test"]:
+                row["card_tests"] *= np.exp((row["last_test"] - time) / long_window)
+                row["card_tests"] += 1
+                row["last_test"] = time
+                continue
+
             if np.isnan(row["last"]) or time - row["last"] > 2 * short_window:
                 row["first"] = time
             if row["frauds"]:

@@ -9,11 +9,12 @@ import polars as pl
 
 from stream.events.frames import labels_of, schema_of, transactions_of
 from stream.learning.learner import Learner
+from stream.records.batches import arrivals_by_shard
 from stream.records.control import Refit
-from stream.records.log import Arrivals, ScoringConfig
+from stream.records.log import ScoringConfig
 from stream.records.risk import Risk
 from stream.records.scored import LABEL
-from stream.records.transactions import Transactions, shard_of
+from stream.records.transactions import Transactions
 from stream.scoring.outputs import Outputs
 from stream.scoring.scorer import Scorer
 from stream.settings import HOUR, Settings
@@ -54,10 +55,8 @@ class Replay:
         return played
 
     def _score(self, batch: Transactions, config: ScoringConfig) -> Iterator[Outputs]:
-        shards = shard_of(batch.rows["client"], len(self.scorers))
-        for scorer in self.scorers:
-            own = batch.take(np.flatnonzero(shards == scorer.shard))
-            outputs = scorer.score(Arrivals(config, own))
+        for shard, arrivals in arrivals_by_shard(batch, config):
+            outputs = self.scorers[shard].score(arrivals)
             if len(outputs.scored):
                 self.learner.add_scored(outputs.scored)
                 yield outputs

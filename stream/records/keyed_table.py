@@ -1,5 +1,7 @@
 """Fixed-size rows found by 64-bit key: a hash table in three arrays."""
 
+from collections.abc import Callable, Iterator
+
 import msgspec
 import numpy as np
 from numba import njit
@@ -90,6 +92,23 @@ class KeyedTable:
             self._rebuild(self.keys, self.rows, 2 * self.capacity)
             indices = self.insert_while_room(keys)
         return indices
+
+    def insert_in_parts(
+        self, keys: np.ndarray, make_room: Callable[[], None]
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Yields where each run of keys that fits starts, and the indices of their rows.
+
+        Between runs it calls `make_room`, which may move rows. So the table is only ever emptied
+        at the key that finds it full, however the keys are cut into batches.
+        """
+        start = 0
+        while True:
+            indices = self.insert_while_room(keys[start:])
+            yield start, indices
+            start += indices.size
+            if start == keys.size:
+                return
+            make_room()
 
     def retain(self, wanted: np.ndarray, max_capacity: int = 2**30) -> None:
         """Drop the other rows, and leave room for as many new ones as remain."""

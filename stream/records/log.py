@@ -8,6 +8,7 @@ from stream.records.decisions import ListChanges, Policy, Rulebook
 from stream.records.envelope import Record
 from stream.records.risk import Risk
 from stream.records.schema import Schema
+from stream.records.sightings import Sightings
 from stream.records.transactions import Transactions
 from stream.settings import Settings
 
@@ -24,9 +25,10 @@ class ScoringConfig(msgspec.Struct, frozen=True, array_like=True, forbid_unknown
     client_ttl: float
     max_clients: int
     max_recent_ids: int = 2**22
+    max_entities: int = 2**19
 
     def __post_init__(self) -> None:
-        counts = (self.shards, self.max_clients, self.max_recent_ids)
+        counts = (self.shards, self.max_clients, self.max_recent_ids, self.max_entities)
         if self.shards < 1 or not all(0 <= count < 2**62 for count in counts):
             raise ValueError("a count in the settings is out of range")
         if not (self.short_window >= 1 and self.long_window >= 1 and self.client_ttl >= 0):
@@ -45,6 +47,7 @@ class ScoringConfig(msgspec.Struct, frozen=True, array_like=True, forbid_unknown
             client_ttl=float(settings.client_ttl),
             max_clients=settings.clients_per_shard,
             max_recent_ids=settings.max_recent_ids // settings.shards,
+            max_entities=max(settings.max_entities // settings.shards, 1_024),
         )
 
 
@@ -55,11 +58,15 @@ class Arrivals(Record):
     transactions: Transactions
     sources: tuple[str, ...] = ()  # What each row's `source` stands for. A file has none.
     received_at: float = 0.0  # When intake read them, by its own clock.
+    # With several shards: every transaction that intake read with these, and these too, in order.
+    sightings: Sightings | None = None
 
     def __post_init__(self) -> None:
         self.transactions.check(self.config.schema)
         if self.sources:
             check_range("a source", self.transactions.rows["source"], 0, len(self.sources) - 1)
+        if self.sightings is not None:
+            self.sightings.check(self.config.schema, len(self.sources))
 
 
 class Seeded(Record):

@@ -27,6 +27,13 @@ RISK = RowType(
     Column("rate", "f4", np.nan),
     Column("recent_rate", "f4", np.nan),
     Column("clean", "f4"),  # The part of the volume that came after the last fraud.
+    # An entity's card tests are left out of all the above, and counted here as of the last one.
+    Column("card_tests", "f4"),
+    Column("last_test", "f8"),
+    # The current episode's frauds of every kind, unfaded, and the time of the first.
+    Column("confirmed", "f4"),
+    Column("confirmed_since", "f8", np.nan),
+    Column("overall_rate", "f4", 0.005),  # Of all transactions.
 )
 
 

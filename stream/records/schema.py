@@ -54,6 +54,7 @@ STANDARD_ENTITIES = (
 class Schema(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     attributes: tuple[Attribute, ...] = ()
     entities: tuple[Entity, ...] = STANDARD_ENTITIES
+    currency: str = ""  # That of a transaction which names none.
 
     @classmethod
     def of(cls, settings: Settings) -> "Schema":
@@ -61,7 +62,7 @@ class Schema(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields
         kinds = settings.extra_fields
         attributes = tuple(Attribute(name, kinds[name]) for name in settings.attribute_kinds)
         declared = tuple(Entity.declared(name) for name in settings.entities)
-        return cls().merge(cls(attributes, declared))
+        return cls().merge(cls(attributes, declared, (settings.currency or "").upper()))
 
     @property
     def text_fields(self) -> tuple[str, ...]:
@@ -83,6 +84,11 @@ class Schema(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields
             return np.zeros(text.bounds.size - 1, np.uint64)
         return text.keys(self.text_fields.index(field))
 
+    def declared_ids(self, fields: Mapping[str, str]) -> dict[str, str]:
+        """From one transaction's text by field: its id of each declared entity that it has."""
+        declared = (entity for entity in self.entities if entity not in STANDARD_ENTITIES)
+        return {entity.name: fields[entity.field] for entity in declared if fields[entity.field]}
+
     def merge(self, later: "Schema") -> "Schema":
         """Everything in either. Where they disagree, this one wins."""
         kinds = {attribute.name: attribute.kind for attribute in self.attributes}
@@ -91,21 +97,20 @@ class Schema(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields
         known = {entity.name for entity in self.entities}
         new_entities = tuple(entity for entity in later.entities if entity.name not in known)
         attributes = tuple(Attribute(name, kind) for name, kind in kinds.items())
-        return Schema(attributes, self.entities + new_entities)
+        return Schema(attributes, self.entities + new_entities, self.currency or later.currency)
 
     def with_kinds(self, kinds: Mapping[str, AttributeKind | None]) -> "Schema":
         """Give these kinds to the attributes that have none."""
         attributes = (Attribute(a.name, a.kind or kinds.get(a.name)) for a in self.attributes)
-        return Schema(tuple(attributes), self.entities)
+        return msgspec.structs.replace(self, attributes=tuple(attributes))
 
     def as_used_with(self, settings: Settings) -> "Schema":
         """A worker's share of a deployment's schema: every entity, and the attributes that its
         settings name, or all of them if they name none."""
         own = Schema.of(settings)
         merged = self.merge(own)
-        if not own.attributes:
-            return merged
-        return Schema(own.attributes, merged.entities).with_kinds(merged.extra_fields)
+        used = Schema(own.attributes or merged.attributes, merged.entities, own.currency)
+        return used.with_kinds(merged.extra_fields)
 
     def check_agrees_with(self, settings: Settings) -> None:
         """Raises `InputError` if the settings would read a field as another kind than this does."""

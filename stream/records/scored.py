@@ -26,6 +26,7 @@ SCORED = RowType(
     Column("ordinary", "?"),  # Neither the amount nor the client's recent ones were a surprise.
     Column("alert", "?"),
     Column("amount", "f8", np.nan),  # As it was sent, where `value` is converted.
+    Column("card_test", "?"),  # A tiny amount, by a new client or among a surge of them.
     Column("decision", "u1", NOT_RECORDED),
     Column("model_decision", "u1", NOT_RECORDED),  # Before the rules, the lists and the daily cap.
     Column("rules_id", "u4"),  # Of the rules that were in force.

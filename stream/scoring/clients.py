@@ -1,8 +1,11 @@
 """A shard's clients: one fixed-size row each, until they have been idle for too long."""
 
+from collections.abc import Sequence
+
 import msgspec
 import numpy as np
 
+from stream.features import usage
 from stream.features.catalogue import CLIENT_ROW
 from stream.features.family import kernel
 from stream.features.visits import record_visits
@@ -10,6 +13,7 @@ from stream.records.arrays import check_array
 from stream.records.keyed_table import KeyedTable, SavedTable
 from stream.records.log import ScoringConfig
 from stream.records.rows import Column, RowType
+from stream.records.schema import STANDARD_ENTITIES, Schema
 from stream.settings import DAY
 
 # Idle clients are swept out once a day of event time. One stray timestamp must not set that off,
@@ -26,6 +30,7 @@ _TRANSACTIONS_PER_RUN_STEP = 1_000  # A quiet shard would wait months for a long
 
 class SavedClients(msgspec.Struct, forbid_unknown_fields=True):
     table: SavedTable | None = None
+    usage: SavedTable | None = None
     sweep: np.ndarray = msgspec.field(default_factory=lambda: _SWEEP.blank(1))
 
     def __post_init__(self) -> None:
@@ -38,12 +43,14 @@ class Clients:
 
     def __init__(self, saved: SavedClients) -> None:
         self.table = KeyedTable.restore(CLIENT_ROW, saved.table)
+        stored_entities = saved.usage.rows.dtype.names or () if saved.usage else ()
+        self.usage = KeyedTable.restore(_usage_row(stored_entities), saved.usage)
         self.evicted = 0  # Clients that this process has dropped for want of room.
         self._sweep = saved.sweep
         self._blank = CLIENT_ROW.blank(1)
 
     def save(self) -> SavedClients:
-        return SavedClients(self.table.save(), self._sweep.copy())
+        return SavedClients(self.table.save(), self.usage.save(), self._sweep.copy())
 
     def until_sweep(self, transactions: np.ndarray) -> int:
         """How many of these to score before calling `sweep_if_due`."""
@@ -58,6 +65,7 @@ class Clients:
         active = self.table.used_rows["last_seen"] >= now - config.client_ttl
         if not active.all():
             self.table.retain(active, config.max_clients)
+            self._drop_usage_of_dropped_clients()
 
     def visit(self, transactions: np.ndarray, config: ScoringConfig) -> np.ndarray:
         """A visit for as many of the leading transactions as can be scored together: at least one.
@@ -70,11 +78,31 @@ class Clients:
             indices = self.table.insert_while_room(transactions["client"])
         return record_visits(transactions, self.table.rows, indices, self._blank, config.client_ttl)
 
+    def usage_of(self, clients: np.ndarray, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
+        """The ids that all clients have used, with a column for each entity, and these clients'
+        indices in it. It is a table of its own, so that a new entity leaves `CLIENT_ROW` alone."""
+        columns = self.usage.row_type.dtype.names or ()
+        new_columns = [entity.name for entity in schema.entities if entity.name not in columns]
+        if new_columns:
+            self.usage = KeyedTable.restore(_usage_row([*columns, *new_columns]), self.usage.save())
+        indices = self.usage.insert(clients)
+        return self.usage.rows, indices
+
+    def _drop_usage_of_dropped_clients(self) -> None:
+        is_held = self.table.find(self.usage.used_keys) >= 0
+        if not is_held.all():
+            self.usage.retain(is_held)
+
     def _make_room(self, config: ScoringConfig) -> None:
         last_seen = self.table.used_rows["last_seen"]
         now = np.median(last_seen[-101:])  # Of the newest clients, so that a stray time is ignored.
         active = last_seen >= now - config.client_ttl
         self.evicted += self.table.make_room(active, last_seen, config.max_clients)
+        self._drop_usage_of_dropped_clients()
+
+
+def _usage_row(entities: Sequence[str]) -> RowType:
+    return RowType(*map(usage.column_of, entities or [e.name for e in STANDARD_ENTITIES]))
 
 
 @kernel

@@ -45,6 +45,7 @@ class Matches(NamedTuple):
 
     names: tuple[str, ...]
     matched: np.ndarray  # A row for each name.
+    rules: dict[str, Rule]  # By name. The other names are those of lists.
 
 
 class SavedDecider(msgspec.Struct, forbid_unknown_fields=True):
@@ -75,6 +76,7 @@ class _Checks:
         rules = rules_in_force(rulebook)
         self.entities = (CLIENT, *schema.entities)
         self.matcher = Matcher(rules, schema)
+        self.rules = {rule.name: rule for rule in rules}
         self.rules_id = rules_id(rules)
         self.names = (*list_names(self.entities), *(rule.name for rule in rules))
         self.name_text, _ = Text.parse("\0".join([*self.names, ""]), len(self.names), 1)
@@ -128,7 +130,7 @@ class Decider:
             self._apply_daily_cap(
                 rows, probabilities * amounts, policy.alerts_per_day, config.shards
             )
-        return Matches(checks.names, matched)
+        return Matches(checks.names, matched, checks.rules)
 
     def _match_lists(self, checks: _Checks, keys: Mapping[str, np.ndarray]) -> np.ndarray:
         count = keys[CLIENT.field].size

@@ -6,14 +6,14 @@ from numba import njit
 
 from stream.records.arrays import check_range
 from stream.records.keyed_table import KeyedTable, SavedTable
-from stream.records.log import Arrivals
 from stream.records.rows import Column, RowType
+from stream.records.sightings import LAST_SECOND
 from stream.settings import DAY
 
 REMEMBERED_SECONDS = DAY  # By the times at which transactions reached Kafka.
 MIN_REMEMBERED = 2**17  # A shard also remembers this many of its latest ids, however old.
 
-_RECENT_ID = RowType(Column("seen_at", "u4"))
+SEEN = RowType(Column("seen_at", "u4"))
 
 
 class SavedDuplicates(msgspec.Struct, forbid_unknown_fields=True):
@@ -30,7 +30,7 @@ class SavedDuplicates(msgspec.Struct, forbid_unknown_fields=True):
 class Duplicates:
     def __init__(self, saved: SavedDuplicates) -> None:
         self.admitted = saved.admitted  # Transactions, ever.
-        self.recent_ids = KeyedTable.restore(_RECENT_ID, saved.recent_ids)
+        self.recent_ids = KeyedTable.restore(SEEN, saved.recent_ids)
         self.evicted = 0  # Ids that this process has dropped for want of room.
         self._high_water_marks = saved.high_water_marks  # The last offset of each input partition.
         self._clock = saved.clock  # The latest arrival.
@@ -39,16 +39,21 @@ class Duplicates:
         marks = self._high_water_marks.copy()
         return SavedDuplicates(marks, self.admitted, self._clock, self.recent_ids.save())
 
-    def admit(self, arrivals: Arrivals) -> tuple[np.ndarray, int]:
-        """The indices of the rows that are new, and how many others were a producer's duplicates.
-
-        The rest are rows that intake wrote again after a crash.
-        """
-        rows = arrivals.transactions.rows
-        unread = self._unread(rows, arrivals.sources)
+    def admit(
+        self, rows: np.ndarray, sources: tuple[str, ...], max_ids: int
+    ) -> tuple[np.ndarray, int]:
+        """The indices of the transactions or sightings that are new, and how many others were a
+        producer's duplicates. The rest are rows that intake wrote again after a crash."""
+        unread = self._unread(rows, sources)
         # With the client in the key, what is a duplicate does not depend on the shard count.
         keys = (rows["transaction"] + np.uint64(3) * rows["client"])[unread]
-        is_new = self._remember(keys, rows["arrival"][unread], arrivals.config.max_recent_ids)
+        times = np.maximum.accumulate(rows["arrival"][unread].clip(self._clock, LAST_SECOND))
+        self._clock = float(times.max(initial=self._clock))
+
+        is_new = np.empty(keys.size, bool)
+        table = self.recent_ids
+        for start, indices in table.insert_in_parts(keys, lambda: self._make_room(max_ids)):
+            mark_new(indices, times[start:].astype(np.uint32), table.rows, is_new[start:])
         admitted = unread[is_new]
         self.admitted += admitted.size
         return admitted, unread.size - admitted.size
@@ -61,24 +66,9 @@ class Duplicates:
         self._high_water_marks.update(zip(sources, marks.tolist(), strict=True))
         return unread
 
-    def _remember(self, keys: np.ndarray, arrivals: np.ndarray, max_ids: int) -> np.ndarray:
-        """Whether each key is new."""
-        is_new = np.empty(keys.size, bool)
-        table, done = self.recent_ids, 0
-        while True:
-            first_new = table.size
-            indices = table.insert_while_room(keys[done:])
-            self._clock = _mark_new(
-                indices, first_new, arrivals[done:], self._clock, table.rows, is_new[done:]
-            )
-            done += indices.size
-            if done == keys.size:
-                return is_new
-            self._make_room(max_ids)
-
     def _make_room(self, max_ids: int) -> None:
         seen_at = self.recent_ids.used_rows["seen_at"]
-        recent = seen_at >= int(self._clock - REMEMBERED_SECONDS)
+        recent = seen_at >= max(int(seen_at.max()) - REMEMBERED_SECONDS, 0)
         recent[-MIN_REMEMBERED:] = True
         self.evicted += self.recent_ids.make_room(recent, seen_at, max_ids)
 
@@ -95,19 +85,8 @@ def _beyond_high_water_marks(rows: np.ndarray, marks: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _mark_new(
-    indices: np.ndarray,
-    next_new: int,
-    arrivals: np.ndarray,
-    clock: float,
-    recent_ids: np.ndarray,
-    is_new: np.ndarray,
-) -> float:
-    """New keys were given consecutive rows, from `next_new` on. Returns the clock."""
+def mark_new(indices: np.ndarray, times: np.ndarray, seen: np.ndarray, is_new: np.ndarray) -> None:
+    """Say which of these rows of `SEEN` are blank, and note when they were seen."""
     for i, index in enumerate(indices):
-        is_new[i] = index == next_new
-        if is_new[i]:
-            clock = max(clock, arrivals[i])
-            recent_ids[index]["seen_at"] = clock
-            next_new += 1
-    return clock
+        is_new[i] = seen[index]["seen_at"] == 0
+        seen[index]["seen_at"] = max(seen[index]["seen_at"], times[i], 1)

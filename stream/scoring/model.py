@@ -156,6 +156,8 @@ PRIOR = Model(
             "new_device": (0.0, 1.0, 1.2),
             "new_country": (0.0, 1.0, 1.2),
             "new_merchant": (0.0, 1.0, 0.4),
+            "device.crowding": (0.0, 9.0, 4.5),
+            "merchant.tiny_surge": (0.5, 4.0, 4.5),
         },
     ),
 )

@@ -16,11 +16,9 @@ from stream.records.scored import Scored
 from stream.records.transactions import Transactions
 from stream.scoring.decider import Matches
 from stream.scoring.model import Model
-from stream.scoring.reasons import FeatureReader
+from stream.scoring.reasons import explainer_of
 
-_TRANSACTION_ID, _CLIENT_ID, _MERCHANT_ID, _CURRENCY = map(
-    STANDARD_TEXT_FIELDS.index, ("transaction_id", "client_id", "merchant_id", "currency")
-)
+_TRANSACTION_ID, _CLIENT_ID = map(STANDARD_TEXT_FIELDS.index, ("transaction_id", "client_id"))
 _encoder = msgspec.json.Encoder()
 
 
@@ -60,22 +58,26 @@ class Outputs:
         indices = np.flatnonzero(scored.rows["alert"])
         if not indices.size:
             return []
+        explainer = explainer_of(scored.schema, scored.names)
+        features = scored.features.take(indices, 1)
+        contributions = self.model.contributions(scored.names, features)
         texts = scored.text.take(indices).rows()
-        reader = FeatureReader(scored.schema, scored.names)
-        reasons = reader.reasons(self.model, scored.features.take(indices, 1), texts)
-        amounts = self.transactions.rows["amount"].take(indices).tolist()
 
         alerts = []
         for i, index in enumerate(indices.tolist()):
             score = scores[index]
-            expected_loss = score.fraud_probability * max(amounts[i], 0) * self.policy.loss
+            facts = explainer.facts(scored.rows[index], features[:, i], texts[i])
+            matched = [self.matches.rules.get(name, name) for name in score.rules]
+            expected_loss = score.fraud_probability * max(facts.amount, 0) * self.policy.loss
             alert = Alert(
                 **msgspec.structs.asdict(score),
-                amount=amounts[i],
-                currency=texts[i][_CURRENCY] or None,
-                merchant_id=texts[i][_MERCHANT_ID] or None,
+                amount=facts.amount,
+                currency=facts.text["currency"] or None,
+                merchant_id=facts.text["merchant_id"] or None,
+                device_id=facts.text["device_id"] or None,
+                entities=scored.schema.declared_ids(facts.text),
                 expected_loss=round(expected_loss, 2),
-                reasons=reasons[i],
+                reasons=explainer.reasons(facts, contributions[:, i], matched),
             )
             alerts.append(alert)
         return alerts

@@ -1,68 +1,124 @@
-"""Why a transaction scored as it did, in sentences."""
+"""Why a transaction got its score and its decision, in sentences."""
 
-import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from stream.events.messages import Reason
 from stream.features.catalogue import catalogue_of
-from stream.features.family import Feature
+from stream.features.facts import Facts
+from stream.features.family import MONEY
+from stream.records.decisions import Rule
 from stream.records.schema import Schema
-from stream.records.text import CATEGORY_FLOOR
-from stream.scoring.model import Model
-
-_UNITS_A_DAY = {"days": 1, "hours": 24, "minutes": 1_440}
+from stream.scoring.rules.conditions import Compiler
+from stream.scoring.rules.fields import fields_of
 
 
-class FeatureReader:
-    """Gives features back as people know them: a category by its text, a missing value as None."""
+class Explainer:
+    """For transactions that were scored with one schema and one list of features."""
 
     def __init__(self, schema: Schema, names: tuple[str, ...]) -> None:
+        self._schema = schema
         self._catalogue = catalogue_of(schema)
         self._names = names
+        self._positions = {name: position for position, name in enumerate(names)}
         self._text_fields = schema.text_fields
 
-    def value(self, index: int, values: np.ndarray, text: list[str]) -> float | str | None:
-        """Of feature `index`, given one transaction's features and text."""
-        name, value = self._names[index], float(values[index])
-        if value >= CATEGORY_FLOOR and name in self._text_fields:
-            return text[self._text_fields.index(name)]
-        return None if math.isnan(value) else float(f"{value:.7g}")
+    def facts(self, row: np.void, features: np.ndarray, text: Sequence[str]) -> Facts:
+        """From a `SCORED` row, with its features and its text."""
+        fields = dict(zip(self._text_fields, text, strict=True))
+        time, amount, value = float(row["time"]), float(row["amount"]), float(row["value"])
+        currency = fields["currency"] or self._schema.currency
+        if np.isnan(amount):  # The first release kept only the converted value.
+            amount, currency = value, ""
+        return Facts(self._positions, features.tolist(), fields, time, amount, value, currency)
 
     def reasons(
-        self, model: Model, features: np.ndarray, texts: list[list[str]], limit: int = 3
-    ) -> list[list[Reason]]:
-        """For each transaction, the features that raised its score most. There is always one."""
-        contributions = model.contributions(self._names, features)
-        strongest = np.argsort(-contributions, axis=0, kind="stable")[:limit]
-        rounded = np.take_along_axis(contributions, strongest, 0).round(3)
-        rows = zip(strongest.T.tolist(), rounded.T.tolist(), features.T, texts, strict=True)
-        return [self._reasons_of_one(*row) for row in rows]
-
-    def _reasons_of_one(
-        self, indices: list[int], contributions: list[float], values: np.ndarray, text: list[str]
+        self,
+        facts: Facts,
+        contributions: np.ndarray,
+        matched: Sequence[Rule | str] = (),
+        limit: int = 3,
     ) -> list[Reason]:
-        reasons: list[Reason] = []
-        for index, contribution in zip(indices, contributions, strict=True):
-            if contribution > 0 or not reasons:
-                feature = self._catalogue[self._names[index]]
-                value = self.value(index, values, text)
-                reasons.append(Reason(feature.name, value, contribution, sentence(feature, value)))
-        return reasons
+        """What a block list or a rule saw, then the features that raised the score most.
+
+        `matched` holds rules, and the names of lists. There is always at least one reason, and no
+        sentence comes twice.
+        """
+        by_text: dict[str, Reason] = {}
+        for match in matched:
+            reason = self._reason_of_match(match, facts, contributions)
+            if reason:
+                by_text.setdefault(reason.text, reason)
+        background = []
+        for reason in self._raising_reasons(facts, contributions):
+            if not by_text and self._is_background(reason):
+                background.append(reason)
+                continue
+            for candidate in (reason, *background):
+                by_text.setdefault(candidate.text, candidate)
+            background = []
+            if len(by_text) >= limit:
+                break
+        for reason in background:
+            by_text.setdefault(reason.text, reason)
+        if not by_text:
+            return [self._reason("amount", facts, contributions)]  # type: ignore[list-item]
+        return list(by_text.values())[:limit]
+
+    def units(self, facts: Facts) -> dict[str, str]:
+        """Of each feature that has one. That of money is the currency that it was converted to."""
+        is_converted = facts.value != facts.amount
+        currency = self._schema.currency if is_converted else facts.currency
+        units = {name: self._catalogue[name].unit for name in self._names}
+        named = {name: currency if unit == MONEY else unit for name, unit in units.items()}
+        return {name: unit for name, unit in named.items() if unit}
+
+    def _raising_reasons(self, facts: Facts, contributions: np.ndarray) -> Iterator[Reason]:
+        for position in np.argsort(-contributions, kind="stable").tolist():
+            if contributions[position] < 0.0005:
+                return
+            reason = self._reason(self._names[position], facts, contributions)
+            if reason:
+                yield reason
+
+    def _is_background(self, reason: Reason) -> bool:
+        """An absence, or a plain description of the transaction."""
+        return reason.value is None or self._catalogue[reason.feature].is_background
+
+    def _reason(self, name: str, facts: Facts, contributions: np.ndarray) -> Reason | None:
+        explain = self._catalogue[name].reason
+        text = explain(facts) if explain and name in self._positions else None
+        if not text:
+            return None
+        contribution = round(float(contributions[self._positions[name]]), 3)
+        return Reason(name, facts.shown(name), contribution, text)
+
+    def _reason_of_match(
+        self, match: Rule | str, facts: Facts, contributions: np.ndarray
+    ) -> Reason | None:
+        """A rule gives the reason of the first feature in its condition that has one."""
+        if isinstance(match, str):
+            list_name, _, entity = match.partition(":")
+            text = f"this {entity} is on the block list"
+            return Reason(match, None, 0.0, text) if list_name == "block" else None
+        if match.shadow or match.then == "approve":
+            return None
+        for name in _fields_read_by(match.when, self._schema):
+            reason = self._reason(name, facts, contributions)
+            if reason and reason.value is not None:
+                return reason
+        return Reason(match.name, None, 0.0, f"it matches the rule {match.name}")
 
 
-def sentence(feature: Feature, value: float | str | None) -> str:
-    if value is None or (value == 0 and feature.if_absent):
-        return feature.if_absent or f"no {feature.name} is known"
-    if "{span}" in feature.sentence:
-        return feature.sentence.format(value, span=_span(float(value)))
-    is_whole = isinstance(value, float) and value.is_integer()
-    return feature.sentence.format(int(value) if is_whole else value)
+@lru_cache(32)
+def explainer_of(schema: Schema, names: tuple[str, ...]) -> Explainer:
+    return Explainer(schema, names)
 
 
-def _span(days: float) -> str:
-    """In the largest unit of which there are at least two."""
-    for unit, units_a_day in _UNITS_A_DAY.items():
-        if days >= 2 / units_a_day:
-            return f"{days * units_a_day:.0f} {unit}"
-    return f"{days * 86_400:.0f} s"
+@lru_cache(1_024)
+def _fields_read_by(condition: str, schema: Schema) -> list[str]:
+    compiler = Compiler(fields_of(schema), strict=False)
+    compiler.compile(condition)
+    return [field.name for field in compiler.inputs]

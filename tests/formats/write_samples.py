@@ -17,6 +17,7 @@ import polars as pl
 from stream.learning.explanation import explain_transaction
 from stream.learning.learner import Learner
 from stream.offline.simulator import Scenario, simulate
+from stream.records.batches import arrivals_by_shard
 from stream.records.control import Claim, Deployment, Pin, Refit, SchemaChange
 from stream.records.decisions import ListChanges, ListEntry, Rule, Rulebook
 from stream.records.envelope import pack
@@ -46,9 +47,12 @@ def write(folder, scratch):
     labels = np.array(
         [(outputs.scored.rows["transaction"][0], replay.learner.clock, 2, 0)], LABEL.dtype
     )
+    last = scorer.log[-1]
+    several_shards = msgspec.structs.replace(last.config, shards=2)
     records = {
         "snapshot": snapshot,
         "arrivals": scorer.log[-1],
+        "arrivals-of-shards": next(arrivals_by_shard(last.transactions, several_shards))[1],
         "scored": outputs.scored,
         "risk": Risk(risk.stamp, risk.rows[:5]),
         "refit": refit,

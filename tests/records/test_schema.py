@@ -118,7 +118,10 @@ def test_every_entity_keeps_the_frauds_of_its_own_ids(tmp_path, count):
     for name in [*declared, "country"]:
         features = driver.features(payment(name, only=name) | {"merchant_id": "7"})
         blamed = [feature for feature in features if feature.endswith("_frauds")]
-        assert [feature for feature in blamed if features[feature] == 1] == [f"{name}_frauds"]
+        assert [feature for feature in blamed if features[feature] == 1] == [
+            f"{name}_frauds",
+            f"{name}_confirmed_frauds",
+        ]
 
 
 def test_an_entity_that_was_an_attribute_has_its_earlier_frauds(tmp_path):

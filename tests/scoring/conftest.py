@@ -2,6 +2,7 @@ import polars as pl
 import pytest
 
 from stream.offline.simulator import Scenario, simulate
+from stream.records.control import Pin, Refit
 from tests.histories import RecordingScorer, replayed
 
 
@@ -13,3 +14,9 @@ def shard_log(tmp_path_factory):
     scorer = RecordingScorer()
     replayed(frame, tmp_path_factory.mktemp("log"), scorer).learner.close()
     return scorer.log
+
+
+@pytest.fixture(scope="session")
+def trained(shard_log):
+    """A log record that makes a trained model decide."""
+    return Pin(0, [r.model for r in shard_log if isinstance(r, Refit) and r.model][-1])

@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import pytest
 
-from stream.records.control import Pin, Refit
 from stream.records.decisions import DECISIONS, ListChanges, ListEntry, Policy, Rule, Rulebook
 from stream.records.envelope import pack, unpack
 from stream.records.log import Arrivals, ScoringConfig
@@ -31,11 +30,6 @@ def decided(driver, number, at=NOW, **fields):
     (score,) = driver.apply(arrivals).scores()
     assert score.alert == (score.decision != "approve")
     return score.decision, *score.rules
-
-
-@pytest.fixture(scope="module")
-def trained(shard_log):
-    return Pin(0, [r.model for r in shard_log if isinstance(r, Refit) and r.model][-1])
 
 
 @pytest.mark.parametrize("seed", range(5))

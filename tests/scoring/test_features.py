@@ -5,9 +5,6 @@ import math
 import numpy as np
 import pytest
 
-from stream.features.catalogue import catalogue_of
-from stream.records.schema import Schema
-from stream.scoring.reasons import sentence
 from tests.driver import START, Driver, transaction
 
 USUAL = [transaction(n, day=n, amount=45 + n % 11, currency="USD") for n in range(30)]
@@ -37,7 +34,9 @@ def test_an_unusual_amount_alerts_with_a_sentence_that_says_so(driver):
     )
     (alert,) = driver.alerts
     assert alert["expected_loss"] == round(900 * alert["fraud_probability"], 2)
-    assert "from this client's usual amount" in alert["reasons"][0]["text"]
+    assert alert["reasons"][0]["text"] == (
+        f"900.00, against this client's average of {usual:.2f} over its last 30 purchases"
+    )
 
 
 def test_one_huge_amount_barely_moves_the_usual_one(driver):
@@ -122,10 +121,3 @@ def test_a_device_or_country_is_new_only_once(driver):
         for n, (d, c) in enumerate(visits)
     ]
     assert [(f["new_device"], f["new_country"]) for f in seen[1:]] == [(1, 0), (0, 1), (0, 0)]
-
-
-@pytest.mark.parametrize("name", [*catalogue_of(Schema()).names, "attributes.{odd}"])
-def test_every_feature_reads_as_a_sentence_for_any_value(name):
-    for value in (None, 0.0, 1e-5, 0.5, 3.0):
-        text = sentence(catalogue_of(Schema())[name], value)
-        assert len(text) > 5 and "None" not in text and "{" not in text.replace("{odd}", "")

@@ -65,7 +65,7 @@ def many_transactions(count, arrivals, seed=0):
 
 
 def repeats_caught(seen, batch, **settings):
-    return seen.admit(Arrivals(ScoringConfig.of(make_settings(shards=1, **settings)), batch))[1]
+    return seen.admit(batch.rows, (), make_settings(**settings).max_recent_ids)[1]
 
 
 def test_a_repeat_is_caught_for_a_day_at_a_million_transactions_a_day():
@@ -73,8 +73,8 @@ def test_a_repeat_is_caught_for_a_day_at_a_million_transactions_a_day():
     for day in range(4):
         batch = many_transactions(count, START + DAY * (day + np.arange(count) / count), seed=day)
         assert repeats_caught(seen, batch) == 0
-        assert repeats_caught(seen, batch) == count
     assert seen.recent_ids.capacity < 2.1 * count and seen.evicted == 0
+    assert repeats_caught(seen, batch) == count
 
 
 def test_the_latest_ids_are_remembered_however_old():

@@ -1,6 +1,5 @@
 """What moves the scores, read from the features that the learner's archive still holds."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +41,7 @@ def importances(backtest: Backtest) -> list[Importance]:
     features = []
     for index, name in enumerate(learner.names):
         if overall[index] or among_frauds[index]:
-            meaning = re.sub(r"\{.*?\}", "…", learner.catalogue[name].sentence)
+            meaning = learner.catalogue[name].meaning.replace("`", "")
             features.append(Importance(name, meaning, overall[index], among_frauds[index]))
     features.sort(key=lambda feature: feature.overall + feature.among_frauds, reverse=True)
     return features[:_FEATURES_SHOWN]

@@ -2,7 +2,21 @@
 
 from stream.records.decisions import Rule, Rulebook
 
-BUILT_IN_RULES: tuple[Rule, ...] = ()
+BUILT_IN_RULES = (
+    Rule("card-testing", "merchant.tiny_surge >= 1.5", "review"),
+    Rule(
+        "device-with-many-clients",
+        "device.clients_24h >= 5 and device.clients_24h >= 5 * device.usual_clients_24h\n"
+        "and amount >= 0",
+        "review",
+    ),
+    Rule(
+        "extreme-amount",
+        "(amount_ratio >= 25 and overall_amount_z >= 4)\n"
+        "or (amount_ratio is missing and overall_amount_z >= 7)",
+        "review",
+    ),
+)
 
 
 def rules_in_force(rulebook: Rulebook) -> tuple[Rule, ...]:

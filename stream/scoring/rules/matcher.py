@@ -16,7 +16,7 @@ from stream.scoring.rules.program import INSTRUCTION, Op, run
 
 class Matcher:
     def __init__(self, rules: tuple[Rule, ...], schema: Schema) -> None:
-        self.rules = rules
+        self._count = len(rules)
         compiler = Compiler(fields_of(schema), strict=False)
         instructions = []
         for number, rule in enumerate(rules):
@@ -26,7 +26,7 @@ class Matcher:
 
     def match(self, scored: Scored) -> np.ndarray:
         """A row for each rule, which says where its condition holds."""
-        return run(self._instructions, read_fields(self._inputs, scored), len(self.rules))
+        return run(self._instructions, read_fields(self._inputs, scored), self._count)
 
 
 @lru_cache(8)

@@ -1,0 +1,54 @@
+"""The little that every shard must know of every transaction, to count across clients."""
+
+import msgspec
+import numpy as np
+
+from stream.records.arrays import check_array, check_range
+from stream.records.rows import Column, RowType
+from stream.records.schema import Schema
+from stream.records.transactions import Transactions
+
+SIGHTING = RowType(
+    Column("transaction", "u8"),
+    Column("client", "u8"),
+    Column("offset", "i8"),
+    Column("time", "u4"),  # In whole seconds.
+    Column("arrival", "u4"),
+    Column("value", "f4"),
+    Column("unit", "f4"),
+    Column("source", "i4"),
+)
+LAST_SECOND = 2**32 - 1
+
+
+class Sightings(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    rows: np.ndarray
+    keys: np.ndarray  # A column for each entity of the schema: its id's key, or 0.
+
+    def __post_init__(self) -> None:
+        self.rows = SIGHTING.restore(self.rows)
+
+    def check(self, schema: Schema, sources: int) -> None:
+        """Raises `ValueError` unless the kernels can read it."""
+        check_array("sightings' keys", self.keys, np.uint64, self.rows.size, len(schema.entities))
+        if sources:
+            check_range("a sighting's source", self.rows["source"], 0, sources - 1)
+
+    @classmethod
+    def of(cls, batch: Transactions, schema: Schema) -> "Sightings":
+        rows = np.empty(len(batch), SIGHTING.dtype)
+        for column in ("transaction", "client", "offset", "value", "unit", "source"):
+            rows[column] = batch.rows[column]
+        for column in ("time", "arrival"):
+            rows[column] = np.minimum(batch.rows[column], LAST_SECOND)
+        keys = np.empty((len(batch), len(schema.entities)), np.uint64)
+        for column_of_keys, entity in zip(keys.T, schema.entities, strict=True):
+            column_of_keys[:] = schema.keys_in(batch.text, entity.field)
+        return cls(rows, keys)
+
+    @staticmethod
+    def bytes_per_row(schema: Schema) -> int:
+        return SIGHTING.dtype.itemsize + 8 * len(schema.entities)
+
+    def take(self, rows: np.ndarray) -> "Sightings":
+        return Sightings(self.rows.take(rows), self.keys.take(rows, 0))
