@@ -90,7 +90,7 @@ def _topics() -> str:
     settings, rows = Settings(), []
     for topic in Topics(settings).plan():
         count = "`shards`" if topic.partitions == settings.shards else str(topic.partitions)
-        policy = "compact" if topic.compacted else "delete" if topic.retention else "any"
+        policy = topic.policy or "any"
         least = str(Duration(topic.retention)) if topic.retention else ""
         rows.append((_code([topic.name]), count + (", exactly" * topic.exact), policy, least))
     return _table(("Topic", "Partitions", "`cleanup.policy`", "Least retention"), rows)

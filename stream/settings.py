@@ -74,13 +74,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None, about("kafka", "How to log in to Kafka.")] = None
     sasl_username: Annotated[str | None, about("kafka", "The user to log in as.")] = None
     sasl_password_file: Annotated[Path | None, about("kafka", "A file that holds the password.")] = None
+    skip_records: Annotated[tuple[str, ...], about("kafka", "TOPIC:PARTITION:OFFSET: a damaged record of an internal topic to go on without, as an error has named it.")] = ()
 
     start: Annotated[str, about("start", "Where a new deployment starts reading transactions: earliest, latest or an ISO 8601 time.")] = "earliest"
+    take_over: Annotated[bool, about("start", "Let a new deployment write to the scores and alerts topics of another, which must be stopped.")] = False
     data_dir: Annotated[Path, about("archive", "Where the learner keeps its archive.")] = Path("fraud-stream-data")
     http_host: Annotated[str, about("worker", "The address of /metrics, /healthz, /readyz and /clients.")] = "127.0.0.1"
     http_port: Annotated[int, about("worker", "Their port.", ge=0, le=65_535)] = 8066
     http_token_file: Annotated[Path | None, about("worker", "A file that holds the bearer token for /clients. Off loopback, that route is closed without one.")] = None
     session_timeout: Annotated[Duration, about("worker", "How long a silent worker keeps its shards.")] = Duration(10)
+    stall_timeout: Annotated[Duration, about("worker", "How long a stage may make no progress, while Kafka is there, before /healthz fails. The learner has five times as long.")] = Duration(3 * MINUTE)
     snapshot_interval: Annotated[Duration, about("worker", "The longest time between snapshots of a shard that has changed.")] = Duration(5 * MINUTE)
     label_map: Annotated[dict[str, str], about("worker", "FIELD=PATH: where a label's field is found.")] = {}
     label_wait: Annotated[Duration, about("worker", "How long a label waits for its transaction before it becomes a dead letter.")] = Duration(7 * DAY)
@@ -136,6 +139,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             raise InputError("rates: set `currency` too, to say what they convert to")
         if self.sasl_mechanism and not (self.sasl_username and self.sasl_password_file):
             raise InputError("sasl_mechanism: set sasl_username and sasl_password_file too")
+        if self.stall_timeout < 10:
+            raise InputError(f"stall_timeout: expected at least 10s, got {self.stall_timeout!s}")
+        for address in self.skip_records:
+            if not re.fullmatch(r"[\w.-]+:\d+:\d+", address):
+                raise InputError(f"skip_records: expected TOPIC:PARTITION:OFFSET, got {address!r}")
         for name in ("short_window", "long_window", "training_window", "label_horizon"):
             if getattr(self, name) < HOUR:
                 raise InputError(f"{name}: expected at least 1h, got {getattr(self, name)}")

@@ -27,6 +27,8 @@ REPLICATED = {
     "replica.lag.time.max.ms": "5000",
 }
 
+CLUSTER_ID = "--cluster-id=fraud-stream-tests"
+SASL_SESSION_SECONDS = 4
 SECURITY = "org.apache.kafka.common.security"
 
 
@@ -35,6 +37,34 @@ def distinct_ports(count):
     while len(ports) < count:
         ports.add(free_port())
     return list(ports)
+
+
+def single_broker(directory, properties=None):
+    """One node, not started yet, that an `extra_broker` can join."""
+    port, controller = distinct_ports(2)
+    fixed = {
+        "listeners": f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{controller}",
+        "controller.quorum.voters": f"1@{HOST}:{controller}",
+    }
+    return Broker(directory, port, fixed | (properties or {}), [CLUSTER_ID])
+
+
+def extra_broker(directory, member, node):
+    """A node, not started yet, in `member`'s cluster. It is no controller, so it can be stopped."""
+    port = free_port()
+    properties = {
+        **member.properties,
+        "process.roles": "broker",
+        "node.id": str(node),
+        "listeners": f"PLAINTEXT://{HOST}:{port}",
+    }
+    return Broker(directory, port, properties, [CLUSTER_ID])
+
+
+def in_parallel(action, brokers):
+    """Of several controllers, none is ready until a majority is up."""
+    with ThreadPoolExecutor(len(brokers)) as pool:
+        list(pool.map(action, brokers))
 
 
 @contextmanager
@@ -53,15 +83,14 @@ def three_brokers(directory):
                 "listeners": f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{controller}",
                 "controller.quorum.voters": voters,
             },
-            ["--cluster-id=three-brokers"],
+            [CLUSTER_ID],
         )
         for node, port, controller in nodes
     ]
     with ExitStack() as stack:
         for broker in brokers:
             stack.callback(broker.stop, grace=0)  # The last would wait for a quorum that is gone.
-        with ThreadPoolExecutor(3) as pool:  # None is ready until a majority is up.
-            list(pool.map(Broker.start, brokers))
+        in_parallel(Broker.start, brokers)
         yield brokers
 
 
@@ -114,6 +143,7 @@ def secure_broker(directory):
         "ssl.truststore.location": str(ca),
         "ssl.principal.mapping.rules": "RULE:^.*CN=([^,]+).*$/$1/",
         "listener.name.ssl.ssl.client.auth": "required",
+        "listener.name.sasl_ssl.connections.max.reauth.ms": str(SASL_SESSION_SECONDS * 1_000),
         "sasl.enabled.mechanisms": "SCRAM-SHA-256,SCRAM-SHA-512,PLAIN",
         "listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config": scram,
         "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": scram,

@@ -28,11 +28,11 @@ def eventually(condition, seconds=60, what=None):
 
 
 class Worker:
-    def __init__(self, pipeline, role, settings):
+    def __init__(self, pipeline, role, settings, module="stream"):
         self.port = free_port()
         self.log = pipeline.directory / f"{role}-{self.port}.log"
         environment = pipeline.environment(http_port=self.port, **settings)
-        command = [sys.executable, "-m", "stream", "run", "--role", role]
+        command = [sys.executable, "-m", module, "run", "--role", role]
         with self.log.open("w") as log:
             self.process = children.spawn(command, env=environment, stdout=log, stderr=log)
 
@@ -53,6 +53,16 @@ class Worker:
             return self.get("/readyz")[0] == 200
 
         eventually(answers, seconds, self.log.read_text)
+        return self
+
+    def logs(self, words, seconds=90):
+        """Waits for the words in its log, and fails if it exits first."""
+
+        def found():
+            assert self.process.poll() is None, self.log.read_text()
+            return words in self.log.read_text()
+
+        eventually(found, seconds, self.log.read_text)
         return self
 
     def metric(self, name, **labels):
@@ -133,7 +143,7 @@ class Pipeline:
             )
             if len(producer) > 50_000:
                 producer.flush()
-        assert producer.flush(60) == 0 and not failures
+        assert producer.flush(180) == 0 and not failures
 
     def consumer(self, group="tests"):
         return Consumer(
@@ -177,9 +187,9 @@ class Pipeline:
             found[:] = self.records(kind)
             return len(found) >= at_least
 
-        def story():
+        def describe():
             logs = "".join(worker.log.read_text() for worker in self.workers)
             return f"{at_least} in {kind}, which has {len(found)}\n{logs}"
 
-        eventually(enough, seconds, story)
+        eventually(enough, seconds, describe)
         return [json.loads(record.value()) for record in found]

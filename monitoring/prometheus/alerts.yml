@@ -14,20 +14,45 @@ groups:
           runbook: docs/runbook.md#fraudstreamstagedown
 
       - alert: FraudStreamScorerStalled
-        # One worker sits on a backlog, or all of them score nothing of what intake reads.
+        # One worker sits on a backlog, or all of them score nothing of what intake reads or has
+        # waiting.
         expr: |
           (
             sum by (job, instance) (rate(fraud_stream_transactions_total[5m])) == 0
             and sum by (job, instance) (fraud_stream_lag_records{stage="scorer"}) > 0
           ) or (
             sum by (job) (rate(fraud_stream_transactions_total[5m])) == 0
-            and sum by (job) (rate(fraud_stream_records_total{stage="intake"}[5m])) > 0
+            and (
+              sum by (job) (rate(fraud_stream_records_total{stage="intake"}[5m])) > 0
+              or sum by (job) (fraud_stream_lag_records{stage="intake"}) > 0
+            )
           )
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: Transactions are waiting and none is being scored.
           runbook: docs/runbook.md#fraudstreamscorerstalled
+
+      - alert: FraudStreamOpenTransaction
+        expr: max by (job, stage) (fraud_stream_open_transaction_seconds) > 120
+        labels: {severity: critical}
+        annotations:
+          summary: "An open Kafka transaction has held back the {{ $labels.stage }} for {{ $value | humanizeDuration }}."
+          runbook: docs/runbook.md#fraudstreamopentransaction
+
+      - alert: FraudStreamLearnerRestarting
+        expr: sum by (job) (increase(fraud_stream_restarts_total[30m])) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: The learner keeps ending or stalling. Scoring goes on with the last model.
+          runbook: docs/runbook.md#fraudstreamlearnerrestarting
+
+      - alert: FraudStreamRecordsSkipped
+        expr: sum by (job, topic) (increase(fraud_stream_skipped_records_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Records of {{ $labels.topic }} were skipped."
+          runbook: docs/runbook.md#fraudstreamrecordsskipped
 
       - alert: FraudStreamLagging
         expr: sum by (job, stage) (fraud_stream_lag_records) > 10000

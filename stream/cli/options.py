@@ -1,12 +1,14 @@
 """Flags made from the settings' declarations."""
 
 import functools
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from stream.cli.unused_settings import check_variables
 from stream.settings import ENVIRONMENT_PREFIX, Settings, describe_settings, load_settings
 
 Command = Callable[..., None]
@@ -37,6 +39,7 @@ def with_settings(*groups: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(config: Path | None, **arguments: Any) -> None:
+            check_variables(os.environ)
             flags = {name: arguments.pop(name) for name in descriptions}
             given = {name: value for name, value in flags.items() if value not in (None, ())}
             command(settings=load_settings(config, **given), **arguments)

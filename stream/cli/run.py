@@ -1,22 +1,16 @@
 """`fraud-stream run`."""
 
-import os
-import shutil
 import subprocess
 import sys
-import tempfile
-import threading
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import click
 
 from stream.cli.options import with_settings
-from stream.errors import FraudStreamError
+from stream.cli.unused_settings import name_file_settings
 from stream.local import children
 from stream.settings import Settings
-
-_SOCKET = "FRAUD_STREAM_COMPANION_SOCKET"  # Set for the learner that a whole pipeline starts.
 
 
 @click.command()
@@ -26,42 +20,22 @@ _SOCKET = "FRAUD_STREAM_COMPANION_SOCKET"  # Set for the learner that a whole pi
     default="all",
     help="Run one side only. A scorer includes intake.",
 )
+@click.option("--http-socket", type=click.Path(path_type=Path), hidden=True)
 @with_settings("kafka", "start", "worker", "archive", "input", "policy", "model")
-def run(settings: Settings, role: str) -> None:
+def run(settings: Settings, role: str, http_socket: Path | None) -> None:
     """Run the pipeline, creating the topics that are missing."""
+    from stream.runtime.child_learner import ChildLearner
     from stream.runtime.worker import Worker
 
+    if not http_socket:
+        name_file_settings(settings)
     if role != "all":
-        socket = os.environ.get(_SOCKET)
-        Worker(settings, role).run(socket=Path(socket) if socket else None)
-    worker = Worker(settings, "scorer")
-    learner = _Learner(worker.fail)
-    worker.run(companion=learner.socket, on_checked=learner.start, on_exit=learner.stop)
+        Worker(settings, role, socket=http_socket).run()
+    learner = ChildLearner(_spawn_learner, partial(children.stop, grace=10), settings.stall_timeout)
+    Worker(settings, "scorer", learner).run()
 
 
-class _Learner:
-    """In a process of its own, so that a refit never delays a score."""
-
-    def __init__(self, on_death: Callable[[Exception], None]) -> None:
-        self._on_death = on_death
-        self.socket = Path(tempfile.mkdtemp(prefix="fraud-stream-"), "learner")
-        self._process: subprocess.Popen | None = None
-        self._stopping = False
-
-    def start(self) -> None:
-        command = [sys.executable, "-m", "stream", *sys.argv[1:], "--role", "learner"]
-        self._process = children.spawn(command, env=os.environ | {_SOCKET: str(self.socket)})
-        threading.Thread(target=self._watch, args=[self._process], daemon=True).start()
-
-    def stop(self) -> None:
-        self._stopping = True
-        if self._process:
-            children.stop(self._process, grace=10)
-        shutil.rmtree(self.socket.parent, ignore_errors=True)
-
-    def _watch(self, process: subprocess.Popen) -> None:
-        status = process.wait()
-        if not self._stopping:
-            self._on_death(
-                FraudStreamError(f"the learner ended with status {status}, so the scorer stops too")
-            )
+def _spawn_learner(socket: Path) -> subprocess.Popen:
+    """With our own arguments. Of two values for one option, the later wins."""
+    arguments = [*sys.argv[1:], "--role=learner", f"--http-socket={socket}"]
+    return children.spawn([sys.executable, "-m", "stream", *arguments])

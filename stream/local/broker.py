@@ -1,6 +1,7 @@
 """A real Apache Kafka on loopback, with neither Docker nor an installed Java."""
 
 import contextlib
+import hashlib
 import importlib
 import os
 import re
@@ -25,6 +26,8 @@ ARTIFACTS = (
     ("org.apache.kafka", "kafka_2.13", KAFKA_VERSION),
     ("org.slf4j", "slf4j-simple", "1.7.36"),
 )
+# The output of `sha256sum *.jar`, for the artifacts and all that they depend on.
+CHECKSUMS = Path(__file__).with_name("kafka_jars.sha256")
 DATA_FOLDER = "kafka-data"
 START_SECONDS = 120
 STOP_SECONDS = 15
@@ -166,14 +169,14 @@ class Broker:
 
     def _wait_until_serving(self) -> None:
         deadline = time.monotonic() + START_SECONDS
-        while not self._lists_itself():
+        while not self._is_in_metadata():
             if self.process.poll() is not None:
                 raise _cannot_start(self.last_error())
             if time.monotonic() > deadline:
                 raise _cannot_start(f"it did not answer within {START_SECONDS} s")
             time.sleep(0.05)
 
-    def _lists_itself(self) -> bool:
+    def _is_in_metadata(self) -> bool:
         """The port opens a moment before the broker is in the metadata that clients go by."""
         # Metadata (key 3), version 4: correlation id 0, empty client id, no topics, create none.
         request = struct.pack(">hhihi?", 3, 4, 0, 0, 0, False)
@@ -190,6 +193,7 @@ def _jars() -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     jars = cache / "fraud-stream" / f"kafka-{KAFKA_VERSION}"
     if jars.exists():
+        _verify(jars, f"delete {jars} to download it again")
         return jars
     jars.parent.mkdir(parents=True, exist_ok=True)
     # The folder appears whole or not at all, so neither a rival nor Ctrl-C can spoil it.
@@ -198,12 +202,22 @@ def _jars() -> Path:
         staged.mkdir()
         for jar in _download(Path(scratch, "repository")):
             jar.rename(staged / jar.name)
+        _verify(staged, "the download was discarded")
         try:
             staged.rename(jars)
         except OSError:
             if not jars.exists():  # Otherwise another process finished first.
                 raise
     return jars
+
+
+def _verify(jars: Path, advice: str) -> None:
+    """Java runs every jar in the folder, so it must hold the pinned ones and no others."""
+    pinned = {name: digest for digest, name in map(str.split, CHECKSUMS.read_text().splitlines())}
+    found = {jar.name: hashlib.sha256(jar.read_bytes()).hexdigest() for jar in jars.glob("*.jar")}
+    for name in sorted(pinned.keys() | found.keys()):
+        if pinned.get(name) != found.get(name):
+            raise _cannot_start(f"{name} does not match the pinned checksums; {advice}")
 
 
 def _download(repository: Path) -> list[Path]:

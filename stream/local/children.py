@@ -22,7 +22,7 @@ def spawn(command: Sequence[str | Path], **popen_arguments: Any) -> subprocess.P
     The child is out of the terminal's reach: Ctrl-C comes to the parent alone, which can then
     stop its children in order. Any thread may call this.
     """
-    launch = _launch_tethered if sys.platform == "linux" else subprocess.Popen
+    launch = _launch_with_death_signal if sys.platform == "linux" else subprocess.Popen
     process = launch(command, start_new_session=True, **popen_arguments)
     atexit.register(process.kill)
     return process
@@ -41,20 +41,22 @@ def stop(process: subprocess.Popen, grace: float) -> None:
         atexit.unregister(process.kill)
 
 
-def _launch_tethered(command: Sequence[str | Path], **popen_arguments: Any) -> subprocess.Popen:
+def _launch_with_death_signal(
+    command: Sequence[str | Path], **popen_arguments: Any
+) -> subprocess.Popen:
     """Linux kills a child when the *thread* that forked it ends, so each gets its own thread."""
     prctl = ctypes.CDLL(None).prctl  # Looked up here, since the loader is unsafe after a fork.
     parent = os.getpid()
     launched: Future[subprocess.Popen] = Future()
 
-    def tether() -> None:
+    def set_death_signal() -> None:
         prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
         if os.getppid() != parent:  # It died before the call above.
             os._exit(1)
 
-    def hold() -> None:
+    def launch_and_wait() -> None:
         try:
-            process = subprocess.Popen(command, preexec_fn=tether, **popen_arguments)
+            process = subprocess.Popen(command, preexec_fn=set_death_signal, **popen_arguments)
         except Exception as error:
             launched.set_exception(error)
             return
@@ -62,5 +64,5 @@ def _launch_tethered(command: Sequence[str | Path], **popen_arguments: Any) -> s
         with contextlib.suppress(ChildProcessError):
             os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # The caller reaps it.
 
-    threading.Thread(target=hold, name="tether", daemon=True).start()
+    threading.Thread(target=launch_and_wait, name="child-launcher", daemon=True).start()
     return launched.result()

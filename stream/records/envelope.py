@@ -20,7 +20,7 @@ from stream.records.migrations import VERSIONS, migrate
 
 MAX_RECORD_BYTES = 512 * 1024
 
-_MAGIC = b"FS"
+MAGIC = b"FS"
 _ZSTD_LEVEL = -5  # Level 1 takes nearly twice as long, to save an eighth of the bytes.
 _HEADER = struct.Struct("<2sB?I")
 
@@ -58,7 +58,7 @@ def pack(record: msgspec.Struct, *, compress: bool = False) -> bytes:
         compress = len(body) <= _expansion_limit(compressed)  # Or `unpack` would refuse it.
         body = compressed if compress else body
     version = VERSIONS[type(record).__name__]
-    return _HEADER.pack(_MAGIC, version, compress, zlib.crc32(body, compress)) + body
+    return _HEADER.pack(MAGIC, version, compress, zlib.crc32(body, compress)) + body
 
 
 def unpack(data: bytes | None, expected: Any, what: str = "a stored record") -> Any:
@@ -77,7 +77,7 @@ def unpack(data: bytes | None, expected: Any, what: str = "a stored record") -> 
 
 def _open(data: bytes) -> tuple[int, Any]:
     """The version, and the body once it is checked and decompressed."""
-    if len(data) < _HEADER.size or not data.startswith(_MAGIC):
+    if len(data) < _HEADER.size or not data.startswith(MAGIC):
         raise ValueError("not a fraud-stream record")
     _, version, compressed, checksum = _HEADER.unpack_from(data)
     body = memoryview(data)[_HEADER.size :]

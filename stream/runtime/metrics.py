@@ -26,9 +26,11 @@ def _histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram
 # fmt: off
 READY = _gauge("ready", "1 while the stage has its partitions and hears from Kafka.")
 REBALANCES = _counter("rebalances_total", "Times that the stage was given its partitions.")
-LAG = _gauge("lag_records", "Records waiting in an input. One of the scorer's holds many transactions.", "topic")
+LAG = _gauge("lag_records", "Records waiting in an input, up to its high-water mark. One of the scorer's holds many transactions.", "topic")
+OPEN_TRANSACTION = _gauge("open_transaction_seconds", "How long the oldest open Kafka transaction has held back an input.")
+SKIPPED = _counter("skipped_records_total", "Records of an internal topic that another program wrote or that are damaged, and input that compaction removed unread.", "topic")
+RESTARTS = _counter("restarts_total", "Times that a plain `run` has started its learner again.")
 RECORDS = _counter("records_total", "Transactions read by intake, and labels read by the learner.")
-SKIPPED = _counter("skipped_records_total", "Records of an internal topic that another program wrote, or that are damaged.", "topic")
 DEAD_LETTERS = _counter("dead_letters_total", "Records refused.", "cause")
 
 TRANSACTIONS = _counter("transactions_total", "Transactions scored.")

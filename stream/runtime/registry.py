@@ -1,25 +1,28 @@
 """The models topic: the deployment and its schema, every refit's verdict, and the pin."""
 
-import asyncio
 import time
 import uuid
 from dataclasses import dataclass, field
 
 import msgspec
-from aiokafka.errors import KafkaError
 
 from stream.errors import ClusterError, InputError
 from stream.features.catalogue import catalogue_of
 from stream.records.control import Claim, Deployment, ModelRecord, Pin, Refit, SchemaChange
-from stream.records.envelope import pack, unpack
+from stream.records.envelope import pack
 from stream.records.schema import Schema
-from stream.runtime.kafka.connection import check_connection, place_of, read_whole
-from stream.runtime.kafka.sender import Sender
+from stream.runtime.kafka.connection import read_whole
+from stream.runtime.kafka.internal_records import own_records, unpack_record
+from stream.runtime.kafka.sender import Headers, Sender
 from stream.runtime.kafka.topics import Topics
+from stream.runtime.output_owner import (
+    DEPLOYMENT_KEY_PREFIX,
+    check_outputs_are_ours,
+    output_headers,
+)
+from stream.runtime.start_offsets import commit_start_offsets
 from stream.scoring.active_model import ActiveModel
 from stream.settings import Settings
-
-_ATTEMPTS = 10
 
 
 @dataclass
@@ -32,10 +35,11 @@ class Registry:
 
     @classmethod
     async def read(cls, settings: Settings) -> "Registry":
-        registry, topic = cls(), Topics(settings).models
-        for record in await read_whole(settings, topic):
-            registry._apply(unpack(record.value, ModelRecord, place_of(record, (topic, 0))))
-            registry.end_offset = record.offset + 1
+        topic = Topics(settings).models
+        records = await read_whole(settings, topic)
+        registry = cls(end_offset=records[-1].offset + 1 if records else 0)
+        for record in own_records(records, (topic, 0), settings.skip_records):
+            registry._apply(unpack_record(record, (topic, 0), ModelRecord))
         return registry
 
     def find(self, name: str) -> Refit:
@@ -80,27 +84,15 @@ def key_of(record: ModelRecord) -> bytes:
     if isinstance(record, Refit):
         return b"refit/%d/%d" % record.stamp
     if isinstance(record, Deployment):
-        return b"deployment/%f" % record.created
+        return DEPLOYMENT_KEY_PREFIX + b"%f" % record.created
     if isinstance(record, SchemaChange):
         return f"schema/{uuid.uuid4().hex}".encode()
     return type(record).__name__.lower().encode()
 
 
-async def publish(settings: Settings, record: ModelRecord) -> None:
+async def publish(settings: Settings, record: ModelRecord, headers: Headers | None = None) -> None:
     async with Sender(settings) as sender:
-        await sender.send_one(Topics(settings).models, key_of(record), pack(record))
-
-
-async def open_deployment(settings: Settings) -> Deployment:
-    """Check the cluster, create whatever is missing, and add the settings' fields to the schema."""
-    for _ in range(_ATTEMPTS - 1):
-        try:
-            return await _open_deployment(settings)
-        except KafkaError as error:  # One broker of several may have only just died.
-            if not error.retriable:
-                raise
-        await asyncio.sleep(1)
-    return await _open_deployment(settings)
+        await sender.send_one(Topics(settings).models, key_of(record), pack(record), headers)
 
 
 async def extend_schema(settings: Settings, additions: Schema) -> Deployment:
@@ -111,16 +103,18 @@ async def extend_schema(settings: Settings, additions: Schema) -> Deployment:
     return deployment
 
 
-async def _open_deployment(settings: Settings) -> Deployment:
+async def open_deployment(settings: Settings) -> Deployment:
+    """Check the cluster, create whatever is missing, and add the settings' fields to the schema."""
     own_schema = Schema.of(settings)
     catalogue_of(own_schema)  # Refuse a clash of names before it is stored.
-    await check_connection(settings)
+    await check_outputs_are_ours(settings)
     await Topics(settings).prepare()
     registry = await Registry.read(settings)
+    is_new = registry.deployment is None
     while not registry.deployment:
         now = time.time()
         created = Deployment(now, settings.shards, settings.start_time(now), own_schema)
-        await publish(settings, created)
+        await publish(settings, created, output_headers(settings))
         registry = await Registry.read(settings)
 
     deployment = registry.deployment
@@ -128,6 +122,9 @@ async def _open_deployment(settings: Settings) -> Deployment:
         raise ClusterError(
             f"this deployment was created with {deployment.shards} shards; set --shards to match"
         )
+    if deployment.start:
+        is_at_end = is_new and settings.start == "latest"
+        await commit_start_offsets(settings, None if is_at_end else deployment.start)
     deployment.schema.check_agrees_with(settings)
     # A deployment from before kinds were stored keeps those that its model was trained with.
     wanted = deployment.schema.merge(own_schema)

@@ -19,12 +19,14 @@ from stream.runtime.registry import Registry, key_of, open_deployment
 from stream.scoring.scorer import Scorer
 from stream.settings import Settings
 
-_LABELS = 16_000  # In one record.
+_LABELS_IN_A_RECORD = 16_000
 
 
 class Seeding:
     def __init__(self, settings: Settings, sender: Sender) -> None:
-        self._settings, self._sender, self._topics = settings, sender, Topics(settings)
+        self._settings = settings
+        self._sender = sender
+        self._topics = Topics(settings)
 
     async def begin(self, end: datetime | None = None) -> None:
         """Create the deployment, and mark each log, so that no scorer starts on half a past.
@@ -35,11 +37,11 @@ class Seeding:
         if end and settings.start == "earliest":
             settings = settings.replace(start=min(end, datetime.now(UTC)).isoformat())
         await open_deployment(settings)
-        ends = await end_offsets(self._settings, self._topics.log)
-        if any(ends) or (await Registry.read(self._settings)).has_had_learner:
+        has_log = any(await end_offsets(settings, self._topics.log))
+        if has_log or (await Registry.read(settings)).has_had_learner:
             raise ClusterError(
                 f"deployment {self._settings.name!r} has already run or been bootstrapped; "
-                "give a new --name here and to `run`"
+                "to replace it, stop it, add --take-over, and give a new --name here and to `run`"
             )
         for shard in range(self._settings.shards):
             await self._sender.send(self._topics.log, shard, [pack(Seeded())])
@@ -49,9 +51,11 @@ class Seeding:
         """Labels follow their transactions in the same partition, so they never wait."""
         for shard in {batch.shard for batch in batches}:
             scored = Scored.concatenate([batch for batch in batches if batch.shard == shard])
-            own = labels[np.isin(labels["transaction"], scored.rows["transaction"])]
-            parts = (Labels(own[at : at + _LABELS]) for at in range(0, own.size, _LABELS))
-            packed = [pack(record, compress=True) for record in (*split_to_fit(scored), *parts)]
+            shard_labels = labels[np.isin(labels["transaction"], scored.rows["transaction"])]
+            records: list[Scored | Labels] = list(split_to_fit(scored))
+            for start in range(0, shard_labels.size, _LABELS_IN_A_RECORD):
+                records.append(Labels(shard_labels[start : start + _LABELS_IN_A_RECORD]))
+            packed = [pack(record, compress=True) for record in records]
             await self._sender.send(self._topics.features, shard, packed)
 
     async def finish(self, scorers: Sequence[Scorer], refits: Sequence[Refit]) -> None:

@@ -6,6 +6,7 @@ from stream.events.decoding import TransactionDecoder
 from stream.models.inputs import Inputs
 from stream.models.trees import Trees
 from stream.records.log import Arrivals, ScoringConfig
+from stream.runtime.kafka.partitioner import partitions_of
 from stream.runtime.stages.interleaving import Interleaver
 from stream.scoring.scorer import Scorer
 from stream.settings import Settings
@@ -21,6 +22,7 @@ def warm_up_scorer() -> None:
     merge.release()
     outputs = Scorer().score(Arrivals(ScoringConfig.of(settings), batch))
     outputs.alerts(outputs.scores())
+    partitions_of(outputs.keys(), 1)
     stump = {"tree_info": [{"tree_structure": {"leaf_value": 0.0}}]}
     trees = Trees.from_lightgbm(stump, Inputs.of([], []), 0.0)
     trees.margins(outputs.scored.names, outputs.scored.features)

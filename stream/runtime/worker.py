@@ -1,28 +1,38 @@
 """A worker process: its stages, from the first check of the cluster to the last commit.
 
-On any error it exits at once with the cause. A restart is always safe; carrying on is not.
+While Kafka is away it waits. On any other error it exits at once with the cause, since a restart
+is always safe and carrying on is not.
 """
 
 import asyncio
+import contextlib
 import gc
 import logging
 import os
 import signal
 import sys
-import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any, NoReturn
 
 import uvloop
 from aiokafka.errors import KafkaError
 
-from stream.errors import FraudStreamError
+from stream.errors import ClusterError, FraudStreamError
 from stream.records.control import Deployment
+from stream.runtime import metrics
+from stream.runtime.child_learner import ChildLearner
 from stream.runtime.http.routes import Routes
-from stream.runtime.kafka.connection import explained
+from stream.runtime.kafka.outages import (
+    KafkaUnavailableError,
+    OutageLog,
+    retry_during_outage,
+    to_cluster_error,
+)
+from stream.runtime.kafka.reachability import ConnectionCheck
 from stream.runtime.kafka.sender import Sender
 from stream.runtime.kafka.snapshots import Snapshots
+from stream.runtime.logs import set_up_logging
 from stream.runtime.registry import open_deployment
 from stream.runtime.stages.intake import IntakeStage
 from stream.runtime.stages.scorer import ScorerStage
@@ -33,74 +43,94 @@ from stream.settings import Settings
 
 log = logging.getLogger(__name__)
 STOP_SECONDS = 45.0
+_DIAGNOSIS_SECONDS = 3.0
+_CHECKS_BEFORE_A_TOPIC_IS_MISSING = 5
 
 
 class Worker:
-    def __init__(self, settings: Settings, role: str) -> None:
-        self._settings, self._role = settings, role
+    """`learner` is the child of a plain `run`. That child itself serves HTTP on `socket`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        role: str,
+        learner: ChildLearner | None = None,
+        socket: Path | None = None,
+    ) -> None:
+        self._settings = settings
+        self._role = role
+        self._learner = learner
+        self._socket = socket
         self._stages: list[Stage] = []
         self._tasks: list[asyncio.Task] = []
 
-    def run(
-        self,
-        socket: Path | None = None,
-        companion: Path | None = None,
-        on_checked: Callable[[], None] = lambda: None,
-        on_exit: Callable[[], None] = lambda: None,
-    ) -> NoReturn:
-        """Until SIGINT or SIGTERM. See `Routes` for the two sockets."""
-        _set_up_logging(self._role)
-        self._on_exit = on_exit
-        uvloop.run(self._live(socket, companion, on_checked))
+    def run(self) -> NoReturn:
+        """Until SIGINT or SIGTERM."""
+        set_up_logging(self._role)
+        uvloop.run(self._run_until_signalled())
         raise AssertionError
 
     def fail(self, error: BaseException) -> NoReturn:
-        if isinstance(error, KafkaError):
-            error = explained(error, self._settings)
-        if isinstance(error, FraudStreamError):
-            print(f"Error: {error}", file=sys.stderr)
-        else:
-            log.error("Exiting on an unexpected error", exc_info=error)
-        self._exit(1)
+        try:
+            if isinstance(error, KafkaError):
+                error = to_cluster_error(error, self._settings)
+            if isinstance(error, FraudStreamError):
+                print(f"Error: {error}", file=sys.stderr)
+            else:
+                log.error("Exiting on an unexpected error", exc_info=error)
+        finally:  # The log may be on a disk that is full.
+            self._exit(1)
 
     def _exit(self, status: int) -> NoReturn:
         """Without unwinding, which could let a queued write overtake one that failed."""
-        sys.stderr.flush()
         try:
-            self._on_exit()
+            sys.stderr.flush()
+            if self._learner:
+                self._learner.stop()
         finally:
             os._exit(status)
 
-    async def _live(
-        self, socket: Path | None, companion: Path | None, on_checked: Callable[[], None]
-    ) -> None:
+    async def _run_until_signalled(self) -> None:
         try:
-            stop = asyncio.Event()
+            signalled = asyncio.Event()
             for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
-            routes = Routes(self._settings, self._stages, companion)
-            await routes.serve(socket)
-            self._keep(self._start(on_checked))
-            await stop.wait()
+                asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+            if not self._socket:
+                metrics.RESTARTS.labels("learner")
+            routes = Routes(self._settings, self._stages, self._learner)
+            await routes.serve(self._socket)
+            self._run_in_background(self._start())
+            await signalled.wait()
             await self._stop()
         except BaseException as error:
             self.fail(error)
         self._exit(0)
 
-    async def _start(self, on_checked: Callable[[], None]) -> None:
-        deployment = await open_deployment(self._settings)
-        on_checked()
-        sender = await Sender(self._settings, self.fail).__aenter__()
+    async def _start(self) -> None:
+        connection_check = ConnectionCheck(self._settings)
+        sender = Sender(self._settings, self.fail)
+
+        async def connect() -> Deployment:
+            await connection_check.run()
+            deployment = await open_deployment(self._settings)
+            await sender.start()
+            return deployment
+
+        deployment = await retry_during_outage(connect)
+        if self._learner:
+            self._run_in_background(self._learner.keep_running())
         # Before joining a group, since compiling or opening an archive can outlast a session.
-        stages = await asyncio.to_thread(self._prepare, deployment, sender)
+        stages = await asyncio.to_thread(self._create_stages, deployment, sender)
         for stage in stages:
             app = StageApp(stage, self.fail)
             if isinstance(stage, ScorerStage):
                 topic = stage.topics.snapshots
                 stage.snapshots = Snapshots(app.table_of_bytes(topic), topic, sender)
-            self._keep(app.start())
-            self._keep(stage.keep_checkpointing())
+            self._run_in_background(app.start())
+            self._run_in_background(stage.keep_checkpointing())
+            self._run_in_background(stage.keep_watching())
         self._stages += stages
+        self._run_in_background(self._diagnose_outages(connection_check, sender))
         # Batches make many short-lived objects and no cycles, so collect far less often.
         gc.freeze()
         gc.set_threshold(200_000, 10, 10)
@@ -108,13 +138,40 @@ class Worker:
             await asyncio.sleep(0.05)
         log.info("Ready")
 
-    def _prepare(self, deployment: Deployment, sender: Sender) -> list[Stage]:
+    def _create_stages(self, deployment: Deployment, sender: Sender) -> list[Stage]:
         if self._role == "scorer":
             warm_up_scorer()
             return [kind(self._settings, deployment, sender) for kind in (IntakeStage, ScorerStage)]
         from stream.runtime.stages.learner import LearnerStage
 
         return [LearnerStage(self._settings, deployment, sender)]
+
+    async def _diagnose_outages(self, connection_check: ConnectionCheck, sender: Sender) -> None:
+        """Log what the stages wait for, and exit if waiting cannot help: aiokafka would retry a
+        revoked password or a deleted topic for ever."""
+        outage_log = OutageLog()
+        checks_without_topic = 0
+        while True:
+            await asyncio.sleep(_DIAGNOSIS_SECONDS)
+            causes = [cause for cause in (s.waiting_for() for s in self._stages) if cause]
+            if not causes:
+                outage_log.ended()
+                checks_without_topic = 0
+                continue
+            try:
+                await connection_check.run()
+            except KafkaUnavailableError as error:
+                outage_log.waiting(str(error))
+                checks_without_topic = 0
+                continue
+            outage_log.waiting(causes[0])
+            topic = sender.missing_topic()
+            checks_without_topic = checks_without_topic + 1 if topic else 0
+            if checks_without_topic == _CHECKS_BEFORE_A_TOPIC_IS_MISSING:
+                raise ClusterError(
+                    f"topic {topic!r} has been deleted, or hidden from us; "
+                    "a restart creates it if it is missing"
+                )
 
     async def _stop(self) -> None:
         log.info("Stopping")
@@ -125,53 +182,21 @@ class Worker:
                 for stage in self._stages:
                     await stage.finish()
                     await stage.sender.wait_for_acknowledgements()
-                joined = [stage.consumer for stage in self._stages if hasattr(stage, "consumer")]
-                await asyncio.gather(*(consumer.leave() for consumer in joined))
         except TimeoutError:
-            raise FraudStreamError(
-                "Kafka took no last checkpoint; a restart repeats a few outputs"
-            ) from None
+            log.warning("Kafka took no last checkpoint, so a restart repeats a few outputs")
+            return
+        leaving = [stage.consumer.leave_group() for stage in self._stages if stage.has_consumer]
+        with contextlib.suppress(TimeoutError):  # The session then runs out instead.
+            await asyncio.wait_for(asyncio.gather(*leaving), 4)
 
-    def _keep(self, work: Coroutine[Any, Any, Any]) -> None:
+    def _run_in_background(self, work: Coroutine[Any, Any, Any]) -> None:
+        """The worker exits if it fails."""
+
         def check(task: asyncio.Task) -> None:
-            if error := asyncio.CancelledError() if task.cancelled() else task.exception():
+            error = asyncio.CancelledError() if task.cancelled() else task.exception()
+            if error:
                 self.fail(error)
 
-        self._tasks.append(asyncio.create_task(work))
-        self._tasks[-1].add_done_callback(check)
-
-
-class _Libraries(logging.Filter):
-    """Their errors are faults that they retry, and repeat ten times a second meanwhile. One that
-    they give up on reaches `Worker.fail`."""
-
-    # A new cluster's first moment, and a new topic's.
-    _EXPECTED = ("GroupCoordinatorNotAvailable", "NotLeaderForPartition")
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._said_at: dict[tuple[str, int], float] = {}
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        if record.name.startswith("stream"):
-            return True
-        if any(name in record.getMessage() for name in self._EXPECTED):
-            return False
-        record.levelname = "WARNING"
-        where, now = (record.pathname, record.lineno), time.monotonic()
-        if now - self._said_at.get(where, -60) > 30:
-            self._said_at[where] = now
-            return True
-        return False
-
-
-def _set_up_logging(role: str) -> None:
-    handler = logging.StreamHandler()
-    handler.addFilter(_Libraries())
-    logging.basicConfig(
-        level=logging.ERROR,
-        format=f"%(asctime)s {role} %(levelname)s %(message)s",
-        handlers=[handler],
-    )
-    logging.getLogger("stream").setLevel(logging.INFO)
-    logging.getLogger("aiohttp").setLevel(logging.CRITICAL)  # It would quote a malformed request.
+        task = asyncio.create_task(work)
+        task.add_done_callback(check)
+        self._tasks.append(task)

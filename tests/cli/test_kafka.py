@@ -1,10 +1,12 @@
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -13,7 +15,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from stream.errors import ClusterError
 from stream.local import children
-from stream.local.broker import Broker, free_port
+from stream.local.broker import Broker, _jars, free_port
 
 COMMAND = [sys.executable, "-m", "stream", "kafka"]
 
@@ -117,6 +119,23 @@ def test_a_failed_download_is_explained_and_caches_nothing(tmp_path, monkeypatch
     monkeypatch.setattr("jgo.util.http.request", offline)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with pytest.raises(ClusterError, match=r"download.*no network.*--brokers"):
+        Broker(tmp_path / "broker", free_port()).start()
+    assert not any((tmp_path / "fraud-stream").iterdir())
+
+
+def test_a_download_that_differs_from_its_pinned_checksum_is_discarded(tmp_path, monkeypatch):
+    genuine = list(_jars().glob("*.jar"))
+
+    def download(repository):
+        repository.mkdir()
+        jars = [Path(shutil.copy(jar, repository)) for jar in genuine]
+        with min(jars).open("ab") as file:
+            file.write(b"more")
+        return jars
+
+    monkeypatch.setattr("stream.local.broker._download", download)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with pytest.raises(ClusterError, match=f"{min(genuine).name} does not match the pinned"):
         Broker(tmp_path / "broker", free_port()).start()
     assert not any((tmp_path / "fraud-stream").iterdir())
 

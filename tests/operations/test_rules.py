@@ -17,6 +17,10 @@ HOUR, DAY = 60, 1_440
 SCORER, LEARNER = 'ready{stage="scorer",instance="a"}', 'ready{stage="learner"}'
 SCORED, READ = 'transactions_total{instance="a"}', 'records_total{stage="intake"}'
 LAG = 'lag_records{stage="scorer",instance="a"}'
+INPUT_LAG = 'lag_records{stage="intake",instance="a"}'
+OPEN = 'open_transaction_seconds{stage="intake"}'
+RESTARTS = 'restarts_total{stage="learner"}'
+SKIPPED = 'skipped_records_total{stage="scorer",topic="log"}'
 REFUSED = 'dead_letters_total{stage="intake",cause="not_json"}'
 MISSING = 'missing_ratio{field="device_id"}'
 NEW_LABELS, OLD_LABELS = 'labels_total{outcome="fraud"}', 'labels_total{outcome="repeated"}'
@@ -68,6 +72,13 @@ CASES = [  # The rule, the situation, whether it fires, the minute, and the seri
         20,
         {SCORED: "0+60x30", LAG: "4x30", READ: "0+60x30"},
     ),
+    ("ScorerStalled", "intake cannot read", True, 20, {SCORED: "9x30", INPUT_LAG: "4x30"}),
+    ("OpenTransaction", "one is left open", True, 20, {OPEN: "0x10 0+60x20"}),
+    ("OpenTransaction", "each ends in half a minute", False, 20, {OPEN: "30x30"}),
+    ("LearnerRestarting", "it ends every minute", True, 20, {RESTARTS: "0+1x30"}),
+    ("LearnerRestarting", "it ended once", False, 20, {RESTARTS: "0x10 1x20"}),
+    ("RecordsSkipped", "a stranger wrote to the log", True, 20, {SKIPPED: "0x10 1x20"}),
+    ("RecordsSkipped", "that was long ago", False, 90, {SKIPPED: "0x10 1x90"}),
     (
         "Lagging",
         "workers together are behind",

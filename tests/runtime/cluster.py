@@ -32,6 +32,16 @@ class Cluster:
         )
         eventually(lambda: self.partitions(kind) == partitions)
 
+    def create_on(self, kind, brokers):
+        """One partition on each of these brokers, with no other replica."""
+        replicas = [[broker] for broker in brokers]
+        topic = NewTopic(self.topic(kind), len(brokers), replica_assignment=replicas)
+        done(self.admin.create_topics([topic]))
+        eventually(lambda: self.partitions(kind) == len(brokers))
+
+    def replicas(self, kind):
+        return self.admin.list_topics(timeout=30).topics[self.topic(kind)].partitions[0].replicas
+
     def delete(self, kind):
         done(self.admin.delete_topics([self.topic(kind)]))
         eventually(lambda: not self.partitions(kind))
@@ -50,10 +60,21 @@ class Cluster:
         """As retention does to partition 0. By default, all of it."""
         done(self.admin.delete_records([TopicPartition(self.topic(kind), 0, offset)]))
 
-    def write(self, kind, partition, value, key=None):
+    def write(self, kind, partition, value, key=None, **options):
         producer = Producer({"bootstrap.servers": self.pipeline.brokers})
-        producer.produce(self.topic(kind), value, key, partition)
+        producer.produce(self.topic(kind), value, key, partition, **options)
         assert producer.flush(60) == 0
+
+    def open_transaction(self, kind, value, key=None):
+        """Writes to partition 0. Returns the producer, which has yet to commit or abort."""
+        producer = Producer(
+            {"bootstrap.servers": self.pipeline.brokers, "transactional.id": self.topic(kind)}
+        )
+        producer.init_transactions(60)
+        producer.begin_transaction()
+        producer.produce(self.topic(kind), value, key, 0)
+        assert producer.flush(60) == 0
+        return producer
 
     def committed(self, stage, kind):
         """Of partition 0."""

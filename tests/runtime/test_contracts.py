@@ -1,4 +1,4 @@
-"""What `hooks.py` and `transport.py` assume of aiokafka's and Faust's private parts."""
+"""What `stream/runtime` assumes of aiokafka's and Faust's private parts."""
 
 import asyncio
 import inspect
@@ -12,8 +12,9 @@ from aiokafka.errors import CommitFailedError, KafkaError
 from faust.transport import by_url
 
 from stream.local.broker import Broker, free_port
-from stream.runtime import transport
-from stream.runtime.kafka.aiokafka_hooks import BatchingConsumer, fill_batch
+from stream.runtime.kafka.aiokafka_hooks import fill_batch
+from stream.runtime.kafka.group_consumer import GroupConsumer
+from stream.runtime.stages import transport
 from tests.pipeline import Pipeline
 from tests.runtime.cluster import Cluster
 
@@ -29,15 +30,11 @@ def run(work):
 
 
 @asynccontextmanager
-async def joined(pipeline, partition, tick=0.0):
-    consumer = BatchingConsumer(
+async def joined(pipeline, partition, fetch_interval=0.0):
+    consumer = GroupConsumer(
         bootstrap_servers=pipeline.brokers,
         group_id=pipeline.name,
-        tick=tick,
-        whole={partition.topic},
-        enable_auto_commit=False,
-        auto_offset_reset="none",
-        isolation_level="read_committed",
+        fetch_interval=fetch_interval,
         fetch_max_wait_ms=10,
     )
     async with consumer:
@@ -53,9 +50,9 @@ def begin(consumer, partition):
 
 
 async def next_fetch(consumer, partition):
-    while not (fetch := await consumer.getmany(partition, timeout_ms=100)):
+    while not (fetch := await consumer.poll([partition], 0.1)):
         pass
-    ((records, end),) = fetch[partition]
+    records, end = fetch[partition]
     return [record.value for record in records], end
 
 
@@ -67,7 +64,7 @@ async def next_fetch(consumer, partition):
         (transport._InlineThread, "start maybe_start call_thread crash _create_worker_consumer"),
         (transport._BatchConsumer, "_new_consumer_thread _wait_next_records seek_to_committed"),
         (transport._BatchConsumer, "verify_all_partitions_active _get_active_partitions"),
-        (transport._BatchConsumer, "_to_message"),
+        (transport._BatchConsumer, "_to_message seek_wait"),
     ],
 )
 def test_faust_has_what_we_override_and_awaits_it_as_we_expect(ours, names):
@@ -107,7 +104,7 @@ def test_a_partition_waits_to_be_positioned_and_then_each_fetch_comes_whole(pipe
     async def read():
         async with joined(pipeline, partition) as consumer:
             while partition not in consumer.paused():
-                assert await consumer.getmany(timeout_ms=20) == {}
+                assert await consumer.poll([partition], 0.02) == {}
             begin(consumer, partition)
             assert await next_fetch(consumer, partition) == (values, 10)
             assert consumer.backlog(partition) == 0
@@ -118,31 +115,31 @@ def test_a_partition_waits_to_be_positioned_and_then_each_fetch_comes_whole(pipe
     run(read())
 
 
-def test_an_idle_consumer_hears_from_kafka_at_most_once_a_tick(pipeline, partition):
+def test_an_idle_consumer_fetches_at_most_once_an_interval(pipeline, partition):
     async def listen():
-        async with joined(pipeline, partition, tick=0.3) as consumer:
+        async with joined(pipeline, partition, fetch_interval=0.3) as consumer:
             begin(consumer, partition)
-            started, heard = time.monotonic(), {consumer.heard_at}
-            while len(heard) < 5:
-                await consumer.getmany(timeout_ms=20)
-                heard.add(consumer.heard_at)
+            started, fetch_times = time.monotonic(), {consumer.fetched_at}
+            while len(fetch_times) < 5:
+                await consumer.poll([partition], 0.02)
+                fetch_times.add(consumer.fetched_at)
             return time.monotonic() - started
 
     assert run(listen()) > 0.6
 
 
-def test_check_raises_what_stopped_the_fetches(pipeline, partition):
+def test_what_stopped_the_fetches_is_raised(pipeline, partition):
     async def broken(*_):
         raise ZeroDivisionError
 
     async def watch():
         async with joined(pipeline, partition) as consumer:
-            consumer.check()
-            consumer._fetch_now = broken
+            consumer.raise_background_error()
+            consumer._send_fetch = broken
             begin(consumer, partition)
             await asyncio.wait([consumer._fetcher.error_future])
             with pytest.raises(KafkaError) as raised:
-                consumer.check()
+                consumer.raise_background_error()
             causes.append(raised.value.__cause__)
 
     causes = []
@@ -151,24 +148,24 @@ def test_check_raises_what_stopped_the_fetches(pipeline, partition):
     assert [type(cause) for cause in causes] == [ZeroDivisionError]
 
 
-def test_a_term_ends_when_another_member_joins_and_again_when_it_leaves(pipeline, partition):
-    async def term_after(consumer, term):
-        while consumer.term in (term, None):
+def test_an_assignment_ends_when_another_member_joins_and_again_when_it_leaves(pipeline, partition):
+    async def assignment_after(consumer, assignment):
+        while consumer.current_assignment in (assignment, None):
             await asyncio.sleep(0.02)
-        return consumer.term
+        return consumer.current_assignment
 
     async def watch():
         async with joined(pipeline, partition) as first:
-            alone = first.term
+            alone = first.current_assignment
             options = {"bootstrap_servers": pipeline.brokers, "group_id": pipeline.name}
-            async with BatchingConsumer(tick=0, whole=set(), **options) as second:
+            async with GroupConsumer(fetch_interval=0, **options) as second:
                 second.subscribe([partition.topic])
-                shared = await term_after(first, alone)
-                await second.leave()
-                return alone, shared, await term_after(first, shared)
+                shared = await assignment_after(first, alone)
+                await second.leave_group()
+                return alone, shared, await assignment_after(first, shared)
 
-    terms = run(watch())
-    assert None not in terms and len(set(map(id, terms))) == 3
+    assignments = run(watch())
+    assert None not in assignments and len(set(map(id, assignments))) == 3
 
 
 def test_a_commit_to_a_deleted_topic_fails_instead_of_waiting_for_its_successor(
@@ -183,7 +180,7 @@ def test_a_commit_to_a_deleted_topic_fails_instead_of_waiting_for_its_successor(
         run(commit())
 
 
-def test_marks_keep_their_metadata_and_are_never_missed_while_kafka_restarts(tmp_path):
+def test_committed_offsets_keep_their_metadata_and_are_never_missed_while_kafka_restarts(tmp_path):
     """A coordinator that is loading its groups answers with an error and no partitions."""
     with Broker(tmp_path, free_port()) as broker:
         pipeline = Pipeline(broker.address, tmp_path)

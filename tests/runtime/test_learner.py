@@ -15,7 +15,7 @@ from stream.records.envelope import pack, unpack
 from stream.records.scored import Scored
 from tests.pipeline import Pipeline, eventually
 from tests.runtime.cluster import Cluster
-from tests.runtime.traffic import client, label, last_words, payment, payments, score
+from tests.runtime.traffic import client, error_line, label, payment, payments, score
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +77,7 @@ def test_a_full_disk_ends_the_learner_with_one_line_and_loses_nothing(running):
     resource.prlimit(running.learner.process.pid, resource.RLIMIT_FSIZE, (room, room))
     running.produce("labels", [label("full-t3", "fraud", 1_000)])
     score(running, payments("full", 50))
-    assert "cannot write" in last_words(running.learner)
+    assert "cannot write" in error_line(running.learner)
 
     start_learner(running)
     reaches(running, "archived_transactions", archived + 50)
@@ -116,7 +116,7 @@ def test_a_damaged_record_is_reported_with_its_gap_and_a_newer_one_is_refused(ru
 
     newer = pack(lost)
     cluster.write("features", 0, newer[:2] + bytes([99]) + newer[3:])
-    assert "newer release" in last_words(running.learner)
+    assert "newer release" in error_line(running.learner)
 
 
 def test_a_test_payment_dated_now_does_not_keep_an_old_history_from_giving_risk(pipeline):

@@ -1,13 +1,15 @@
 """A scorer that is stopped, killed or refused, and topics that change under it."""
 
 import json
+from contextlib import closing
 
 import psutil
 import pytest
+from confluent_kafka import TopicPartition
 
 from tests.pipeline import Pipeline, eventually
 from tests.runtime.cluster import Cluster
-from tests.runtime.traffic import counted, last_words, payment, payments, score, scores_of
+from tests.runtime.traffic import counted, error_line, payment, payments, score, scores_of
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +69,7 @@ def test_a_refused_send_stops_the_worker_and_loses_nothing(pipeline):
     score(pipeline, sent[:200])
     cluster.configure("scores", "max.message.bytes", 100)
     pipeline.produce("transactions", sent[200:], key="client_id")
-    assert f"did not take a write to '{pipeline.topic('scores')}'" in last_words(worker)
+    assert f"did not take a write to '{pipeline.topic('scores')}'" in error_line(worker)
     cluster.configure("scores", "max.message.bytes", 1 << 20)
     successor = pipeline.start("scorer").ready()
     scores_of(pipeline, sent)
@@ -94,6 +96,24 @@ def test_a_re_created_input_is_not_taken_for_repeats(undisturbed, partitions, co
     assert counted(undisturbed.workers[0].ready(), before + after) == 200 + count
 
 
+def test_a_commit_that_lands_on_a_re_created_input_skips_nothing(pipeline):
+    """As when the topic is deleted and made again between intake's last check and its commit."""
+    cluster = Cluster(pipeline)
+    cluster.create("transactions", 1)
+    worker = pipeline.start("scorer", shards=1).ready()
+    score(pipeline, before := payments("instant", 20))
+    assert worker.stop() == 0
+    with closing(pipeline.consumer(f"{pipeline.name}-intake")) as consumer:
+        stale = consumer.committed([TopicPartition(pipeline.topic("transactions"), 0)], 30)
+        cluster.delete("transactions")
+        cluster.create("transactions", 1)
+        pipeline.produce("transactions", after := payments("instant", 30, first=20))
+        consumer.commit(offsets=stale, asynchronous=False)
+    successor = pipeline.start("scorer", shards=1).ready()
+    scores_of(pipeline, after)
+    assert counted(successor, before + after) == 50
+
+
 def test_memory_stays_bounded_under_a_backlog(pipeline, undisturbed):
     idle = psutil.Process(undisturbed.workers[0].process.pid).memory_info().rss
     Cluster(pipeline).create("transactions", 4)
@@ -108,3 +128,9 @@ def test_memory_stays_bounded_under_a_backlog(pipeline, undisturbed):
     eventually(drained, 180, worker.log.read_text)
     Cluster(pipeline).delete("transactions")
     assert max(sizes) - idle < count * len(note["note"]) / 4
+
+
+def test_a_deleted_output_is_not_waited_for_like_an_outage(undisturbed):
+    Cluster(undisturbed).delete("scores")
+    undisturbed.produce("transactions", payments("deleted", 1))
+    assert "-scores' has been deleted" in error_line(undisturbed.workers[0])

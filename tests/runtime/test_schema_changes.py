@@ -3,7 +3,7 @@
 import json
 
 from tests.pipeline import eventually
-from tests.runtime.traffic import label, last_words, payment, score
+from tests.runtime.traffic import error_line, label, payment, score
 
 
 def features_of(pipeline, transaction_id):
@@ -46,6 +46,6 @@ def test_the_schema_grows_while_old_and_new_workers_score_side_by_side(pipeline)
 
     eventually(lambda: learner.metric("archived_transactions") == sent)
     assert len(list((pipeline.directory / "data/archive").glob("*.rows"))) == 2
-    assert "reads 'age' as a number" in last_words(
+    assert "reads 'age' as a number" in error_line(
         pipeline.start("scorer", attributes="age:category")
     )

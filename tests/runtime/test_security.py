@@ -1,5 +1,7 @@
 """A cluster that checks who we are, has our topics already, and grants the least that works."""
 
+import time
+
 import pytest
 import trustme
 from confluent_kafka.admin import (
@@ -8,12 +10,15 @@ from confluent_kafka.admin import (
     AclPermissionType,
     ResourcePatternType,
     ResourceType,
+    ScramCredentialInfo,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
 )
 
-from tests.brokers import secure_broker
+from tests.brokers import SASL_SESSION_SECONDS, secure_broker
 from tests.pipeline import Pipeline, eventually
 from tests.runtime.cluster import Cluster, done
-from tests.runtime.traffic import client, label, last_words, payment, score
+from tests.runtime.traffic import client, error_line, label, payment, score
 
 FOREVER, COMPACTED = {"retention.ms": -1}, {"cleanup.policy": "compact"}
 INTERNAL = ("READ", "WRITE", "DESCRIBE_CONFIGS")
@@ -97,27 +102,58 @@ def test_the_whole_pipeline_runs_over_tls_with_the_least_rights(secure, guarded,
     assert "ERROR" not in log and secure.password not in log
 
 
+def test_scoring_goes_on_through_expiring_sasl_sessions_until_the_password_is_changed(
+    secure, guarded
+):
+    provide(guarded)
+    worker = guarded.start("scorer", **login(secure, guarded)).ready()
+    rebalances = worker.metric("rebalances_total")
+    deadline = time.monotonic() + 3 * SASL_SESSION_SECONDS
+    sent = 0
+    while time.monotonic() < deadline:
+        score(guarded, [payment(f"t-{sent}", "c")])
+        sent += 1
+    assert client(worker, "c")["transactions"] == len(guarded.records("scores")) == sent
+    assert worker.metric("rebalances_total") == rebalances
+
+    try:
+        set_password(guarded, secure.username, "another")
+        assert "refused the login of 'scorer'" in error_line(worker)
+    finally:
+        set_password(guarded, secure.username, secure.password)
+
+
+def set_password(pipeline, username, password):
+    scheme = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4_096)
+    change = UserScramCredentialUpsertion(username, scheme, password.encode())
+    cluster = Cluster(pipeline)
+    done(cluster.admin.alter_user_scram_credentials([change]))
+
+
 @pytest.mark.parametrize("mechanism", ["SCRAM-SHA-512", "PLAIN"])
 def test_a_wrong_password_is_one_line_that_does_not_show_it(secure, guarded, mechanism):
-    words = last_words(guarded.start(**login(secure, guarded, mechanism, "mistaken")))
+    words = error_line(guarded.start(**login(secure, guarded, mechanism, "mistaken")))
     assert "refused the login of 'scorer'" in words and "mistaken" not in words
 
 
-def test_an_untrusted_broker_and_missing_credentials_are_one_line_each(secure, guarded, tmp_path):
+def test_a_worker_does_not_wait_for_a_broker_that_its_settings_do_not_suit(
+    secure, guarded, tmp_path
+):
     trustme.CA().cert_pem.write_to_path(other := tmp_path / "other.pem")
     for settings, words in (
         (login(secure, guarded) | {"tls_ca_file": other}, "CERTIFICATE_VERIFY_FAILED"),
         ({"brokers": secure.mutual_tls_address, "tls_ca_file": secure.ca}, "tls"),
         ({"brokers": secure.sasl_address, "tls_ca_file": secure.ca}, "sasl"),
         ({"brokers": secure.sasl_address}, "tls"),
+        ({"tls": True}, "does not use TLS"),
     ):
-        failed = guarded.command("model", "list", check=False, **settings)
+        failed = guarded.command("run", check=False, http_port=0, **settings)
         assert failed.returncode == 1 and failed.stderr.count("\n") == 1, failed.stderr
         assert words in failed.stderr
 
 
 def test_missing_topics_that_we_may_not_create_are_one_line(secure, guarded):
-    assert "we may not create it" in last_words(guarded.start(**login(secure, guarded)))
+    assert "we may not create it" in error_line(guarded.start(**login(secure, guarded)))
 
 
 @pytest.mark.parametrize(
@@ -127,4 +163,4 @@ def test_a_missing_right_is_one_line_that_names_what_it_is_on(secure, guarded, r
     provide(guarded, but=right)
     guarded.produce("transactions", [payment("t", "c")])
     worker = guarded.start("scorer", **login(secure, guarded))
-    assert f"{guarded.name}-{right[0]}" in last_words(worker)
+    assert f"{guarded.name}-{right[0]}" in error_line(worker)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.pipeline import eventually
 from tests.runtime.cluster import Cluster, done
-from tests.runtime.traffic import counted, last_words, payments, score
+from tests.runtime.traffic import counted, error_line, payments, score
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_an_older_snapshot_stands_in_for_a_damaged_one_and_none_is_a_refusal(pip
     assert successor.stop() == 0
     for key in chunks(pipeline):
         damage(cluster, key)
-    assert "shard 0 cannot be restored" in last_words(pipeline.start("scorer"))
+    assert "shard 0 cannot be restored" in error_line(pipeline.start("scorer"))
 
 
 def test_input_or_offsets_that_retention_took_are_a_refusal(pipeline, cluster):
@@ -75,9 +75,9 @@ def test_input_or_offsets_that_retention_took_are_a_refusal(pipeline, cluster):
     assert worker.stop() == 0
     pipeline.produce("transactions", payments("cut", 10, first=10))
     cluster.cut("transactions", 15)
-    assert "retention removed records 10 to 14" in last_words(pipeline.start("scorer"))
+    assert "retention removed records 10 to 14" in error_line(pipeline.start("scorer"))
 
     group = [f"{pipeline.name}-intake"]
     eventually(lambda: not done(cluster.admin.describe_consumer_groups(group))[0].members)
     done(cluster.admin.delete_consumer_groups(group))
-    assert "has lost the offsets" in last_words(pipeline.start("scorer"))
+    assert "has lost the offsets" in error_line(pipeline.start("scorer"))

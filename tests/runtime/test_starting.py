@@ -1,18 +1,19 @@
 """Where a deployment starts reading, how it reads, and when it refuses to start."""
 
 import json
+import re
 import time
 from datetime import UTC, datetime
 
 import pytest
 from confluent_kafka import Producer
 
-from stream.local.broker import free_port
 from tests.driver import transaction
 from tests.pipeline import Pipeline, eventually
 from tests.runtime.cluster import Cluster
-from tests.runtime.traffic import DAY, client, last_words, payments, score, scores_of
+from tests.runtime.traffic import DAY, client, error_line, payments, score, scores_of
 
+NO_TIMESTAMP = -1
 TOKEN = {"Authorization": "Bearer open-sesame"}
 
 
@@ -73,11 +74,11 @@ def test_with_a_token_set_only_customer_data_needs_it(mapped):
 
 
 def test_a_changed_shard_count_is_refused(mapped):
-    assert "has 4 partitions where 8 are needed" in last_words(mapped.start("scorer", shards=8))
+    assert "has 4 partitions where 8 are needed" in error_line(mapped.start("scorer", shards=8))
 
 
 def test_a_second_learner_on_one_disk_is_refused(mapped):
-    assert "another learner is using" in last_words(mapped.start("learner"))
+    assert "another learner is using" in error_line(mapped.start("learner"))
 
 
 def test_a_start_time_holds_for_the_deployment_whatever_a_later_worker_is_told(pipeline):
@@ -86,6 +87,8 @@ def test_a_start_time_holds_for_the_deployment_whatever_a_later_worker_is_told(p
     producer = Producer({"bootstrap.servers": pipeline.brokers})
     for n, one in enumerate(sent[:20]):
         arrival = 1_000 * (now - (7_200 if n < 10 else 60))
+        if n in (3, 10, 11):  # Only the first is followed by a record that is too early.
+            arrival = NO_TIMESTAMP
         producer.produce(pipeline.topic("transactions"), json.dumps(one), timestamp=arrival)
     assert producer.flush(60) == 0
     first = pipeline.start("scorer", start=datetime.fromtimestamp(now - 3_600, UTC).isoformat())
@@ -98,19 +101,40 @@ def test_a_start_time_holds_for_the_deployment_whatever_a_later_worker_is_told(p
     assert client(second, "timed-c0")["transactions"] == len(pipeline.read("scores")) == 20
 
 
-def test_an_unreachable_broker_is_one_line(pipeline):
-    address = f"127.0.0.1:{free_port()}"
-    assert f"cannot reach Kafka at {address}" in last_words(pipeline.start(brokers=address))
-    done = pipeline.command("model", "list", brokers=address, check=False)
-    assert done.returncode == 1 and done.stderr.count("\n") == 1 and address in done.stderr
+def test_a_partition_added_later_is_read_from_its_beginning_whatever_the_start(mapped):
+    cluster = Cluster(mapped)
+    cluster.widen("transactions", 3)
+    an_hour_ago = 1_000 * int(time.time() - 3_600)
+    for partition, timestamp in ((1, an_hour_ago), (2, NO_TIMESTAMP)):
+        value = json.dumps(their_payment(10 + partition))
+        cluster.write("transactions", partition, value, timestamp=timestamp)
+    assert len(scores_of(mapped, [{"transaction_id": 11}, {"transaction_id": 12}])) == 2
 
 
-def test_too_short_a_retention_is_refused_before_anything_is_created(pipeline):
+@pytest.mark.parametrize(
+    ("kind", "config", "cure"),
+    [
+        ("labels", {"retention.ms": 7 * DAY * 1_000}, "only 7d, .* set retention.ms="),
+        ("labels", {"retention.ms": -1, "retention.bytes": 1 << 30}, "set retention.bytes=-1"),
+        ("transactions", {"cleanup.policy": "compact"}, "set cleanup.policy=delete"),
+        ("transactions", {"cleanup.policy": "compact,delete"}, "set cleanup.policy=delete"),
+        ("risk", {"max.message.bytes": 262_144}, "set max.message.bytes=525312 or more"),
+    ],
+)
+def test_a_topic_that_would_lose_data_is_refused_before_anything_is_created(
+    pipeline, kind, config, cure
+):
     cluster = Cluster(pipeline)
-    cluster.create("labels", 1, {"retention.ms": 7 * DAY * 1_000})
-    words = last_words(pipeline.start())
-    assert pipeline.topic("labels") in words and "only 7d" in words and "retention.ms=" in words
+    cluster.create(kind, 1, config)
+    assert re.search(f"'{pipeline.topic(kind)}' .*{cure}", error_line(pipeline.start()))
     assert not cluster.partitions("log")
+
+
+def test_a_new_deployment_may_not_write_where_an_unknown_one_has(pipeline):
+    cluster = Cluster(pipeline)
+    cluster.create("scores", 1)
+    cluster.write("scores", 0, b"{}")
+    assert "already holds another's output" in error_line(pipeline.start())
 
 
 def test_a_worker_with_no_partition_stands_by_and_takes_over(pipeline):

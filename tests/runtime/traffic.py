@@ -45,11 +45,11 @@ def scores_of(pipeline, sent):
         found.update((score["transaction_id"], score) for score in pipeline.read("scores"))
         return found.keys() >= set(wanted)
 
-    def story():
+    def describe():
         logs = "".join(worker.log.read_text() for worker in pipeline.workers)
         return f"{len(set(wanted) - found.keys())} scores\n{logs}"
 
-    eventually(all_scored, 90, story)
+    eventually(all_scored, 90, describe)
     return [found[transaction_id] for transaction_id in wanted]
 
 
@@ -68,7 +68,7 @@ def counted(worker, sent):
     return sum(client(worker, c).get("transactions", 0) for c in {t["client_id"] for t in sent})
 
 
-def last_words(worker):
+def error_line(worker):
     """The one line with which a worker gave up."""
     assert worker.process.wait(90) == 1
     log = worker.log.read_text()

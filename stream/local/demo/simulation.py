@@ -17,7 +17,7 @@ from stream.offline.simulator import Scenario, traffic
 from stream.records.control import Verdict
 from stream.runtime.feed import Feed
 from stream.runtime.kafka.sender import Sender
-from stream.runtime.stages.decoders import STANDARD
+from stream.runtime.stages.decoders import STANDARD_LAYOUT
 from stream.settings import Settings
 
 HISTORY_DAYS = 49
@@ -145,7 +145,7 @@ class _Outbox:
         self._held = self._held.remove(is_due)
         fields = due.select("transaction_id", "client_id", "outcome", "timestamp")
         messages = [msgspec.json.encode(label) for label in fields.iter_rows(named=True)]
-        await self._sender.send(self._labels_topic, 0, messages, None, [STANDARD])
+        await self._sender.send(self._labels_topic, 0, messages, None, [STANDARD_LAYOUT])
 
 
 def _as_afternoon(moment: datetime) -> datetime:

@@ -6,7 +6,6 @@ import ipaddress
 from collections.abc import Sequence
 from pathlib import Path
 
-import aiohttp
 import msgspec
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, PROCESS_COLLECTOR, generate_latest
@@ -19,6 +18,7 @@ from stream.features.catalogue import catalogue_of
 from stream.records.text import keys_of
 from stream.records.transactions import shard_of
 from stream.runtime import metrics
+from stream.runtime.child_learner import ChildLearner
 from stream.runtime.kafka.connection import read_secret
 from stream.runtime.stages.scorer import ScorerStage
 from stream.runtime.stages.stage import Stage
@@ -27,60 +27,58 @@ from stream.settings import Settings
 
 
 class Routes:
-    """`stages` is empty until the worker has started them. `companion` is the socket of a learner
-    that runs as this worker's child, and is shown as part of it."""
+    """`stages` is empty until the worker has started them. The metrics of a child `learner` are
+    served with ours, and no failure of it fails a probe."""
 
-    def __init__(self, settings: Settings, stages: Sequence[Stage], companion: Path | None) -> None:
-        self._settings, self._stages, self._companion = settings, stages, companion
+    def __init__(
+        self, settings: Settings, stages: Sequence[Stage], learner: ChildLearner | None
+    ) -> None:
+        self._settings = settings
+        self._stages = stages
+        self._learner = learner
         self._token = settings.http_token_file and read_secret(settings.http_token_file)
 
     async def serve(self, socket: Path | None) -> None:
-        """On `socket` if this worker is a companion, and otherwise on the HTTP port."""
-        app, host, port = web.Application(), self._settings.http_host, self._settings.http_port
+        """On `socket` if there is one, and otherwise on the HTTP port."""
+        app = web.Application()
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/healthz", self._health)
         app.router.add_get("/readyz", self._readiness)
         app.router.add_get("/clients/{id:.+}", self._client)
-        self._runner = runner = web.AppRunner(app, access_log=None)  # A path can hold an id.
-        await runner.setup()
+        self._runner = web.AppRunner(app, access_log=None)  # A path can hold an id.
+        await self._runner.setup()
+        if socket:
+            await web.UnixSite(self._runner, socket).start()
+            return
+        host, port = self._settings.http_host, self._settings.http_port
         try:
-            await (
-                web.UnixSite(runner, socket) if socket else web.TCPSite(runner, host, port)
-            ).start()
+            await web.TCPSite(self._runner, host, port).start()
         except OSError as error:
             cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
             raise InputError(f"cannot listen on {host}:{port}: {cause}; set --http-port") from None
 
     async def _metrics(self, _: web.Request) -> web.Response:
+        learner_text = await self._learner.get("/metrics") if self._learner else None
         for stage in self._stages:
-            metrics.READY.labels(stage.name).set(stage.ready)
-            for topic, lag in stage.lags().items():
-                metrics.LAG.labels(stage.name, topic).set(lag)
-            if isinstance(
-                stage, ScorerStage
-            ):  # rate() misses the count that a series is born with.
-                for reason in catalogue_of(stage.deployment.schema).names:
-                    metrics.ALERTS.labels(stage.name, reason)
+            _update_metrics(stage)
         families = {f.name: f for f in (*metrics.REGISTRY.collect(), *PROCESS_COLLECTOR.collect())}
-        for family in text_string_to_metric_families(await self._ask_companion("/metrics") or ""):
-            if family.name.startswith(metrics.PREFIX):
+        for family in text_string_to_metric_families(learner_text or ""):
+            if family.name.startswith(metrics.PREFIX) and family.name in families:
                 families[family.name].samples += family.samples
+        ready = families[f"{metrics.PREFIX}ready"]
+        if self._learner and not any(s.labels["stage"] == "learner" for s in ready.samples):
+            ready.add_sample(ready.name, {"stage": "learner"}, 0)
         body = generate_latest(_Collected(list(families.values())))
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _health(self, _: web.Request) -> web.Response:
-        stalled = [stage.name for stage in self._stages if not stage.healthy]
-        if await self._ask_companion("/healthz", unreachable="starting") is None:
-            stalled.append("learner")
-        return _verdict("stalled", stalled)
+        return _probe_response("stalled", [s.name for s in self._stages if not s.healthy])
 
     async def _readiness(self, _: web.Request) -> web.Response:
-        waiting = (
-            [stage.name for stage in self._stages if not stage.ready] if self._stages else ["all"]
-        )
-        if await self._ask_companion("/readyz") is None:
-            waiting.append("learner")
-        return _verdict("not ready", waiting)
+        unready = [s.name for s in self._stages if not s.ready] if self._stages else ["all"]
+        if self._learner and await self._learner.is_starting():
+            unready.append("learner")
+        return _probe_response("not ready", unready)
 
     async def _client(self, request: web.Request) -> web.Response:
         if self._token:
@@ -100,23 +98,20 @@ class Routes:
         )
         if number not in shards:
             return _error(421, f"this client is in shard {number}, which this worker does not hold")
-        if not (view := view_client(shards[number].scorer, client_id, self._settings)):
+        view = view_client(shards[number].scorer, client_id, self._settings)
+        if not view:
             return _error(404, "no such client has been seen")
         return web.Response(body=msgspec.json.encode(view), content_type="application/json")
 
-    async def _ask_companion(self, path: str, unreachable: str | None = None) -> str | None:
-        """Its answer, or None unless all is well. With no companion, all is well."""
-        if not self._companion:
-            return ""
-        connector, timeout = aiohttp.UnixConnector(str(self._companion)), aiohttp.ClientTimeout(4)
-        try:
-            async with (
-                aiohttp.ClientSession(connector=connector, timeout=timeout) as session,
-                session.get(f"http://localhost{path}") as response,
-            ):
-                return await response.text() if response.ok else None
-        except (aiohttp.ClientError, TimeoutError):
-            return unreachable
+
+def _update_metrics(stage: Stage) -> None:
+    metrics.READY.labels(stage.name).set(stage.ready)
+    for topic, lag in stage.lags().items():
+        metrics.LAG.labels(stage.name, topic).set(lag)
+    if isinstance(stage, ScorerStage):
+        # Start each at zero, since rate() misses the count that a series begins with.
+        for reason in catalogue_of(stage.deployment.schema).names:
+            metrics.ALERTS.labels(stage.name, reason)
 
 
 class _Collected(list[Metric]):
@@ -124,12 +119,10 @@ class _Collected(list[Metric]):
         return self
 
 
-def _verdict(problem: str, stages: list[str]) -> web.Response:
-    return (
-        web.Response(status=503, text=f"{problem}: {', '.join(stages)}\n")
-        if stages
-        else web.Response(text="ok\n")
-    )
+def _probe_response(problem: str, failing_stages: list[str]) -> web.Response:
+    if failing_stages:
+        return web.Response(status=503, text=f"{problem}: {', '.join(failing_stages)}\n")
+    return web.Response(text="ok\n")
 
 
 def _error(status: int, message: str) -> web.Response:

@@ -1,101 +1,197 @@
 """Writing to Kafka, with every acknowledgement checked."""
 
 import asyncio
-import contextlib
+import time
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
-from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaTimeoutError
+import numpy as np
+from aiokafka import AIOKafkaProducer, errors
+from aiokafka.producer.message_accumulator import BatchBuilder
 
 from stream.errors import ClusterError
-from stream.runtime.kafka.aiokafka_hooks import fill_batch
-from stream.runtime.kafka.connection import hang_up, options
+from stream.runtime.kafka.aiokafka_hooks import (
+    back_off_metadata_requests,
+    fill_batch,
+    never_expire_batches,
+)
+from stream.runtime.kafka.connection import client_options, close_quickly
+from stream.runtime.kafka.outages import SLOW_REQUEST_SECONDS
+from stream.runtime.kafka.partitioner import partitions_of
+from stream.runtime.kafka.topics import Topics
 from stream.settings import Settings
 
-_BATCH_BYTES = 768 * 1024  # Under a broker's default limit, and above our largest record.
+_MAX_BATCH_BYTES = 768 * 1024
+_CAUTIOUS_BATCH_BYTES = 250_000  # For a topic whose limit we may not read.
+_NO_COMPRESSION = 0
+
+Headers = list[tuple[str, bytes]]
+
+
+class _Write(NamedTuple):
+    topic: str
+    partition: int | None  # None while the topic's partitions are unknown.
+    started: float
 
 
 class Sender:
-    """Keeps each partition's order, and retries a passing fault for as long as it lasts.
+    """Keeps each partition's order, and retries what Kafka says can be retried.
 
-    A write that Kafka refuses goes to `on_failure` at once, and is raised by the next call.
+    A write that Kafka refuses is raised by the next call. A worker gives `on_failure`, which hears
+    of it at once, and its writes then wait for as long as a partition has no leader. A command's
+    writes give up after half a minute of that.
     """
 
     def __init__(
         self, settings: Settings, on_failure: Callable[[Exception], None] | None = None
     ) -> None:
         self._producer = AIOKafkaProducer(
-            **options(settings),
+            **client_options(settings),
             enable_idempotence=True,
-            max_batch_size=_BATCH_BYTES,
             request_timeout_ms=30_000,
+            metadata_max_age_ms=10_000,  # So that new partitions are used soon.
         )
+        back_off_metadata_requests(self._producer.client)
+        if on_failure:
+            never_expire_batches(self._producer)
+        self._topics = Topics(settings)
         self._on_failure = on_failure
         self._failure: ClusterError | None = None
-        self._unacknowledged: set[asyncio.Future] = set()
-        self._partitions: dict[str, int] = {}
+        self._max_message_bytes: dict[str, int] = {}
+        self._unacknowledged: dict[asyncio.Future, _Write] = {}  # Oldest first.
+        self._awaiting_metadata: list[_Write] = []
 
     async def __aenter__(self) -> Self:
-        await self._producer.start()
+        await self.start()
         return self
 
-    async def __aexit__(self, kind: type | None, *_: object) -> None:
+    async def __aexit__(self, error_type: type | None, *_: object) -> None:
         try:
-            if kind is None:
+            if error_type is None:
                 await self.wait_for_acknowledgements()
         finally:
-            await hang_up(self._producer.stop())
+            await close_quickly(self._producer.stop())
 
-    async def partitions(self, topic: str) -> int:
-        if topic not in self._partitions:
-            self._partitions[topic] = len(await self._producer.partitions_for(topic))
-        return self._partitions[topic]
+    async def start(self) -> None:
+        """If it raises, it may be called again."""
+        self._max_message_bytes = await self._topics.max_message_bytes()
+        await self._producer.start()
 
     async def send(
         self,
         topic: str,
-        lane: int,
+        partition: int,
         values: Sequence[bytes | None],
         keys: Sequence[bytes] | None = None,
-        headers: list[tuple[str, bytes]] | None = None,
+        headers: Headers | None = None,
     ) -> None:
-        """Queue records for partition `lane`, modulo their number. Blocks if the queue is full."""
-        done, partition = 0, lane % await self.partitions(topic)
-        while done < len(values):
-            batch = self._producer.create_batch()
-            done += fill_batch(batch, keys and keys[done:], values[done:], headers or [])
-            self._watch(topic, await self._queue(batch, topic, partition))
+        """Queue records for one partition. Blocks while its queue is full."""
+        sent = 0
+        while sent < len(values):
+            batch = self._new_batch(topic)
+            sent += fill_batch(batch, keys and keys[sent:], values[sent:], headers or [])
+            await self._queue(batch, topic, partition)
 
-    async def send_one(self, topic: str, key: bytes, value: bytes) -> int:
+    async def send_by_key(
+        self,
+        topic: str,
+        values: Sequence[bytes],
+        keys: Sequence[bytes],
+        headers: Headers | None = None,
+    ) -> None:
+        """Queue each record for the partition that Kafka's default partitioner gives its key."""
+        partitions = partitions_of(keys, await self._partition_count(topic))
+        value_array = np.fromiter(values, object, len(values))
+        key_array = np.fromiter(keys, object, len(keys))
+        for partition in np.bincount(partitions).nonzero()[0].tolist():
+            rows = (partitions == partition).nonzero()[0]
+            await self.send(
+                topic, partition, value_array[rows].tolist(), key_array[rows].tolist(), headers
+            )
+
+    async def send_one(
+        self, topic: str, key: bytes, value: bytes, headers: Headers | None = None
+    ) -> int:
         """Write to partition 0 and wait. Returns the record's offset."""
-        sent = await self._producer.send(topic, value, key, partition=0)
-        self._watch(topic, sent)
+        batch = self._new_batch(topic)
+        fill_batch(batch, [key], [value], headers or [])
+        acknowledgement = await self._queue(batch, topic, 0)
         await self.wait_for_acknowledgements()
-        return sent.result().offset
+        return acknowledgement.result().offset
 
     async def wait_for_acknowledgements(self) -> None:
         """Wait until all that was queued before this call is acknowledged."""
         if self._unacknowledged:
-            await asyncio.wait(self._unacknowledged.copy())
+            await asyncio.wait(list(self._unacknowledged))
         if self._failure:
             raise self._failure
 
-    async def _queue(self, batch: object, topic: str, partition: int) -> asyncio.Future:
+    def waiting_for(self) -> str | None:
+        """The write that Kafka is failing to take, if there is one."""
+        write = self._overdue_write()
+        if write is None:
+            return None
+        if write.partition is None:
+            return f"topic {write.topic!r} cannot be found"
+        return f"partition {write.partition} of {write.topic!r} takes no writes"
+
+    def missing_topic(self) -> str | None:
+        """A topic that a write is waiting for, and that Kafka no longer lists."""
+        write = self._overdue_write()
+        if write and self._producer.client.cluster.partitions_for_topic(write.topic) is None:
+            return write.topic
+        return None
+
+    def _overdue_write(self) -> _Write | None:
+        for write in (*self._awaiting_metadata, *self._unacknowledged.values()):
+            if time.monotonic() - write.started > SLOW_REQUEST_SECONDS:
+                return write
+        return None
+
+    def _new_batch(self, topic: str) -> BatchBuilder:
+        """Its first record always fits, however large."""
+        limit = self._max_message_bytes.get(topic, _CAUTIOUS_BATCH_BYTES)
+        return BatchBuilder(min(limit, _MAX_BATCH_BYTES), _NO_COMPRESSION)
+
+    async def _partition_count(self, topic: str) -> int:
+        write = _Write(topic, None, time.monotonic())
+        self._awaiting_metadata.append(write)
+        try:
+            while True:
+                try:
+                    return len(await self._producer.partitions_for(topic))
+                except errors.UnknownTopicOrPartitionError:  # Also when no broker answers.
+                    if not self._on_failure:
+                        raise
+        finally:
+            self._awaiting_metadata.remove(write)
+
+    async def _queue(self, batch: BatchBuilder, topic: str, partition: int) -> asyncio.Future:
         while not self._failure:
-            with contextlib.suppress(KafkaTimeoutError):  # Nothing was queued, so try again.
-                return await self._producer.send_batch(batch, topic, partition=partition)
+            # A topic that was created again may have fewer partitions.
+            partition %= await self._partition_count(topic)
+            try:
+                acknowledgement = await self._producer.send_batch(batch, topic, partition=partition)
+            except errors.KafkaTimeoutError:  # Nothing was queued.
+                continue
+            self._unacknowledged[acknowledgement] = _Write(topic, partition, time.monotonic())
+            acknowledgement.add_done_callback(self._check_acknowledgement)
+            return acknowledgement
         raise self._failure
 
-    def _watch(self, topic: str, sent: asyncio.Future) -> None:
-        self._unacknowledged.add(sent)
-        sent.add_done_callback(partial(self._acknowledged, topic))
-
-    def _acknowledged(self, topic: str, sent: asyncio.Future) -> None:
-        self._unacknowledged.discard(sent)
-        if sent.cancelled() or sent.exception():
-            cause = "cancelled" if sent.cancelled() else type(sent.exception()).__name__
-            self._failure = ClusterError(f"Kafka did not take a write to {topic!r}: {cause}")
-            if self._on_failure:
-                self._on_failure(self._failure)
+    def _check_acknowledgement(self, acknowledgement: asyncio.Future) -> None:
+        topic = self._unacknowledged.pop(acknowledgement).topic
+        if acknowledgement.cancelled():
+            cause = "it was cancelled"
+        elif isinstance(acknowledgement.exception(), errors.MessageSizeTooLargeError):
+            cause = (
+                "it is over the topic's max.message.bytes; raise that to 1048588, or restart "
+                "with DescribeConfigs on the topic so that we can keep to it"
+            )
+        elif acknowledgement.exception():
+            cause = type(acknowledgement.exception()).__name__
+        else:
+            return
+        self._failure = ClusterError(f"Kafka did not take a write to {topic!r}: {cause}")
+        if self._on_failure:
+            self._on_failure(self._failure)

@@ -1,7 +1,7 @@
 """Snapshots of shards, as immutable chunks in the Faust table.
 
-A key is [shard, offset, checksum, chunk]. A snapshot counts only when its chunks together give
-the checksum, so one that was torn by a crash, or damaged since, is passed over.
+A snapshot counts only when its chunks together give its checksum. So one that was torn by a
+crash, or damaged since, is passed over.
 """
 
 import json
@@ -9,6 +9,9 @@ import logging
 import zlib
 from collections import defaultdict
 from collections.abc import MutableMapping
+from typing import NamedTuple
+
+import msgspec
 
 from stream.records.envelope import MAX_RECORD_BYTES
 from stream.runtime.kafka.sender import Sender
@@ -17,13 +20,32 @@ log = logging.getLogger(__name__)
 _CHUNK_BYTES = MAX_RECORD_BYTES - 1_024
 
 
+class ChunkKey(NamedTuple):
+    """Stored as a JSON array."""
+
+    shard: int
+    offset: int
+    checksum: int
+    number: int
+
+    @classmethod
+    def parse(cls, key: bytes | None) -> "ChunkKey | None":
+        """None for a key that some other program wrote."""
+        try:
+            return msgspec.json.decode(key or b"", type=cls)
+        except ValueError:
+            return None
+
+
 class Snapshots:
     def __init__(self, chunks: MutableMapping[bytes, bytes], topic: str, sender: Sender) -> None:
-        self._chunks, self._topic, self._sender = chunks, topic, sender
+        self._chunks = chunks
+        self._topic = topic
+        self._sender = sender
 
     def newest(self, shard: int, after: int) -> tuple[int, bytes] | None:
-        """The latest whole snapshot beyond offset `after`, and its offset."""
-        for (offset, checksum), keys in reversed(self._stored(shard).items()):
+        """The offset and bytes of the latest whole snapshot beyond offset `after`."""
+        for (offset, checksum), keys in reversed(self._keys_by_snapshot(shard).items()):
             if offset > after:
                 packed = b"".join(self._chunks[key] or b"" for key in keys)
                 if zlib.crc32(packed) == checksum:
@@ -32,29 +54,36 @@ class Snapshots:
         return None
 
     async def write(self, shard: int, offset: int, packed: bytes, previous: int = -1) -> None:
-        """Then retire the older ones but `previous`, which stands in if this one is damaged."""
+        """Then delete the older ones but `previous`, which stands in if this one is damaged."""
         checksum = zlib.crc32(packed)
         for number, start in enumerate(range(0, len(packed), _CHUNK_BYTES)):
-            key = json.dumps([shard, offset, checksum, number]).encode()
-            self._chunks[key] = chunk = packed[start : start + _CHUNK_BYTES]
-            await self._sender.send(self._topic, shard, [chunk], [key])
+            key = json.dumps(ChunkKey(shard, offset, checksum, number)).encode()
+            self._chunks[key] = packed[start : start + _CHUNK_BYTES]
+            await self._sender.send(self._topic, shard, [self._chunks[key]], [key])
         await self._sender.wait_for_acknowledgements()
-        stored = self._stored(shard).items()
-        retired = [
-            key for (at, _), keys in stored if at < offset and at != previous for key in keys
-        ]
-        for key in retired:
+
+        obsolete = []
+        for (older_offset, _), keys in self._keys_by_snapshot(shard).items():
+            if older_offset < offset and older_offset != previous:
+                obsolete += keys
+        for key in obsolete:
             del self._chunks[key]
-        await self._sender.send(self._topic, shard, [None] * len(retired), retired)
+        await self._sender.send(self._topic, shard, [None] * len(obsolete), obsolete)
 
     def keep_only(self, shards: set[int]) -> None:
-        for key in [key for key in self._chunks if json.loads(key)[0] not in shards]:
-            del self._chunks[key]
+        """Free the memory of all other shards' chunks."""
+        for chunk, key in self._sorted_keys():
+            if chunk.shard not in shards:
+                del self._chunks[key]
 
-    def _stored(self, shard: int) -> dict[tuple[int, int], list[bytes]]:
-        """Each snapshot's keys by offset and checksum, oldest first."""
-        found = defaultdict(list)
-        for (owner, offset, checksum, _), key in sorted((json.loads(k), k) for k in self._chunks):
-            if owner == shard:
-                found[offset, checksum].append(key)
-        return found
+    def _keys_by_snapshot(self, shard: int) -> dict[tuple[int, int], list[bytes]]:
+        """By offset and checksum, oldest first."""
+        keys = defaultdict(list)
+        for chunk, key in self._sorted_keys():
+            if chunk.shard == shard:
+                keys[chunk.offset, chunk.checksum].append(key)
+        return keys
+
+    def _sorted_keys(self) -> list[tuple[ChunkKey, bytes]]:
+        parsed = ((ChunkKey.parse(key), key) for key in self._chunks)
+        return sorted((chunk, key) for chunk, key in parsed if chunk)

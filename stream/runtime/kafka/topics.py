@@ -1,20 +1,30 @@
 """The topics: created if they are missing, and refused if they could lose data."""
 
 import asyncio
+import logging
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from stream.errors import ClusterError, InputError
-from stream.runtime.kafka.connection import administering
+from stream.records.envelope import MAX_RECORD_BYTES
+from stream.runtime.kafka.connection import admin_client, list_partitions
+from stream.runtime.kafka.replication import choose_replication
 from stream.settings import DAY, Duration, Settings
 
-_COMPACTED = {
-    "cleanup.policy": "compact",
-    # Recovery reads all that the cleaner has not removed, so let it work early and often.
+log = logging.getLogger(__name__)
+INTERNAL_SUFFIXES = ("log", "snapshots", "features", "risk", "models")
+
+_KAFKA_DEFAULT_MESSAGE_BYTES = 1_048_588
+_INTERNAL_MESSAGE_BYTES = MAX_RECORD_BYTES + 1_024  # One record, with its key and its batch.
+_DEAD_LETTER_BYTES = 128 * 1_024
+_SCORE_BYTES = 16 * 1_024
+
+# Recovery reads all that the cleaner has not removed, so let it work early and often.
+_COMPACTION_TUNING = {
     "segment.bytes": str(64 << 20),
     "segment.ms": "600000",
     "min.cleanable.dirty.ratio": "0.1",
@@ -26,64 +36,88 @@ class Topic:
     name: str
     partitions: int
     exact: bool = False  # Another number of partitions would be wrong.
+    policy: Literal["delete", "compact"] | None = None  # The `cleanup.policy`, if it matters.
     retention: float = 0.0  # The least that is safe.
-    compacted: bool = False
+    message_bytes: int = 0  # The least `max.message.bytes` that holds our largest record.
+
+    @property
+    def must_be_checked(self) -> bool:
+        """Other topics are checked only where we have DescribeConfigs."""
+        return self.retention > 0 or self.policy == "compact"
 
 
 class Topics:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.transactions, self.labels = settings.transactions_topic, settings.labels_topic
-        self.scores, self.alerts = settings.scores_topic, settings.alerts_topic
+        self.transactions = settings.transactions_topic
+        self.labels = settings.labels_topic
+        self.scores = settings.scores_topic
+        self.alerts = settings.alerts_topic
         self.dead_letters = settings.dead_letters_topic
         self.log, self.snapshots, self.features, self.risk, self.models = (
-            f"{settings.name}-{part}" for part in ("log", "snapshots", "features", "risk", "models")
+            f"{settings.name}-{suffix}" for suffix in INTERNAL_SUFFIXES
         )
 
     def plan(self) -> list[Topic]:
-        shards, kept = self._settings.shards, self._settings.retention
-        public = self.transactions, self.scores, self.alerts
+        shards = self._settings.shards
+        long_retention = self._settings.retention
         plan = [
-            *(Topic(name, shards) for name in public),
-            Topic(self.labels, 1, retention=kept),
-            Topic(self.dead_letters, 1),
-            Topic(self.log, shards, exact=True, retention=DAY),
-            Topic(self.snapshots, shards, exact=True, compacted=True),
-            Topic(self.features, shards, exact=True, retention=kept),
-            Topic(self.risk, 1, exact=True, retention=DAY),
-            Topic(self.models, 1, exact=True, compacted=True),
+            Topic(self.transactions, shards, policy="delete"),
+            Topic(self.scores, shards, message_bytes=_SCORE_BYTES),
+            Topic(self.alerts, shards, message_bytes=_SCORE_BYTES),
+            Topic(self.labels, 1, policy="delete", retention=long_retention),
+            Topic(self.dead_letters, 1, message_bytes=_DEAD_LETTER_BYTES),
+            _internal(self.log, shards, "delete", DAY),
+            _internal(self.snapshots, shards, "compact"),
+            _internal(self.features, shards, "delete", long_retention),
+            _internal(self.risk, 1, "delete", DAY),
+            _internal(self.models, 1, "compact"),
         ]
         if len({topic.name for topic in plan}) < len(plan):
             raise InputError("two topics have been given the same name")
         return plan
 
     async def prepare(self) -> None:
-        await self._prepare(self.plan(), check=True)
+        """Check the topics that exist. Only if they pass, create the others."""
+        async with admin_client(self._settings) as admin:
+            partitions = await list_partitions(admin)
+            existing = [topic for topic in self.plan() if topic.name in partitions]
+            for topic in existing:
+                _check_partition_count(topic, len(partitions[topic.name]))
+            configs = await _read_configs(admin, existing)
+            for topic in existing:
+                if topic.name in configs:
+                    _check_config(topic, configs[topic.name])
+            await self._create(admin, [topic for topic in self.plan() if topic not in existing])
 
     async def prepare_inputs(self) -> None:
         """For a producer, which need know nothing of the deployment."""
-        inputs = [topic for topic in self.plan() if topic.name in (self.transactions, self.labels)]
-        await self._prepare(inputs, check=False)
+        async with admin_client(self._settings) as admin:
+            missing = {self.transactions, self.labels} - set(await admin.list_topics())
+            await self._create(admin, [topic for topic in self.plan() if topic.name in missing])
 
-    async def _prepare(self, plan: list[Topic], *, check: bool) -> None:
-        async with administering(self._settings) as admin:
-            existing = set(await admin.list_topics())
-            known = [topic for topic in plan if topic.name in existing]
-            if check:  # First, so that a wrong shard count creates nothing.
-                await _check(admin, known)
-            if missing := [topic for topic in plan if topic not in known]:
-                await self._create(admin, missing)
-                while {topic.name for topic in missing} - set(await admin.list_topics()):
-                    await asyncio.sleep(0.05)
+    async def max_message_bytes(self) -> dict[str, int]:
+        """The limit of each topic that exists, and whose configuration we may read."""
+        async with admin_client(self._settings) as admin:
+            configs = await _read_configs(admin, self.plan())
+        return {
+            name: int(config["max.message.bytes"])
+            for name, config in configs.items()
+            if config and "max.message.bytes" in config
+        }
 
     async def _create(self, admin: AIOKafkaAdminClient, topics: list[Topic]) -> None:
-        brokers = len((await admin.describe_cluster())["brokers"])
-        replicas = self._settings.replication or min(brokers, 3)
-        wanted = [
-            NewTopic(t.name, t.partitions, replicas, None, _config(t, replicas)) for t in topics
+        if not topics:
+            return
+        replicas = self._settings.replication or await choose_replication(admin, topics[0].name)
+        requests = [
+            NewTopic(topic.name, topic.partitions, replicas, None, _config_of(topic, replicas))
+            for topic in topics
         ]
-        for name, code, *detail in (await admin.create_topics(wanted)).topic_errors:
+        for name, code, *detail in (await admin.create_topics(requests)).topic_errors:
             error = errors.for_code(code)
+            if error.retriable:
+                raise error(name)
             if error in (
                 errors.TopicAuthorizationFailedError,
                 errors.ClusterAuthorizationFailedError,
@@ -94,55 +128,85 @@ class Topics:
                 )
             if error not in (errors.NoError, errors.TopicAlreadyExistsError):
                 raise ClusterError(f"cannot create topic {name!r}: {detail[0] or error.__name__}")
+        while {topic.name for topic in topics} - set(await admin.list_topics()):
+            await asyncio.sleep(0.05)
 
 
-def _config(topic: Topic, replicas: int) -> dict[str, str]:
+def _internal(
+    name: str, partitions: int, policy: Literal["delete", "compact"], retention: float = 0.0
+) -> Topic:
+    return Topic(name, partitions, True, policy, retention, _INTERNAL_MESSAGE_BYTES)
+
+
+def _config_of(topic: Topic, replicas: int) -> dict[str, str]:
+    """What we set on a new topic, whatever the broker's defaults are."""
     config = {"min.insync.replicas": "2" if replicas >= 3 else "1"}
-    if topic.compacted:
-        return config | _COMPACTED
+    if topic.policy:
+        config["cleanup.policy"] = topic.policy
+    if topic.policy == "compact":
+        config |= _COMPACTION_TUNING
     if topic.retention:
-        milliseconds = int(max(topic.retention, 7 * DAY) * 1_000)
-        config |= {
-            "cleanup.policy": "delete",
-            "retention.ms": str(milliseconds),
-            "retention.bytes": "-1",
-        }
+        config["retention.ms"] = str(int(max(topic.retention, 7 * DAY) * 1_000))
+        config["retention.bytes"] = "-1"
+    if topic.message_bytes:
+        config["max.message.bytes"] = str(_KAFKA_DEFAULT_MESSAGE_BYTES)
     return config
 
 
-async def _check(admin: AIOKafkaAdminClient, topics: list[Topic]) -> None:
-    if not topics:
-        return
-    described = await admin.describe_topics([topic.name for topic in topics])
-    partitions = {found["topic"]: len(found["partitions"]) for found in described}
-    for topic in topics:
-        if topic.exact and partitions[topic.name] != topic.partitions:
-            raise ClusterError(
-                f"topic {topic.name!r} has {partitions[topic.name]} partitions where "
-                f"{topic.partitions} are needed; the shard count is fixed when a deployment is "
-                "created, so set --shards to match, or choose a new --name"
-            )
-    by_name = {topic.name: topic for topic in topics if topic.retention or topic.compacted}
-    resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in by_name]
+async def _read_configs(
+    admin: AIOKafkaAdminClient, topics: list[Topic]
+) -> dict[str, dict[str, str] | None]:
+    """None for a topic whose configuration we may not read. An unknown topic is left out."""
+    configs: dict[str, dict[str, str] | None] = {}
+    resources = [ConfigResource(ConfigResourceType.TOPIC, topic.name) for topic in topics]
     for response in await admin.describe_configs(resources):
-        for code, _, _, name, entries in response.resources:
+        for code, _, _, topic_name, entries in response.resources:
             if errors.for_code(code) is errors.TopicAuthorizationFailedError:
-                raise ClusterError(
-                    f"we need DescribeConfigs on topic {name!r}, to check its retention"
-                )
-            if not code:  # A topic that another worker has only just created may be unknown yet.
-                _check_config(by_name[name], {entry[0]: entry[1] for entry in entries})
+                configs[topic_name] = None
+            elif not code:
+                configs[topic_name] = {name: value for name, value, *_ in entries}
+    return configs
 
 
-def _check_config(topic: Topic, config: dict[str, Any]) -> None:
-    def refuse(problem: str, remedy: str) -> ClusterError:
-        return ClusterError(f"topic {topic.name!r} {problem}, which would lose data; set {remedy}")
+def _check_partition_count(topic: Topic, count: int) -> None:
+    if topic.exact and count != topic.partitions:
+        raise ClusterError(
+            f"topic {topic.name!r} has {count} partitions where {topic.partitions} are needed; "
+            "the shard count is fixed when a deployment is created, so set --shards to match"
+        )
+
+
+def _check_config(topic: Topic, config: dict[str, str] | None) -> None:
+    def would_lose_data(problem: str, cure: str) -> ClusterError:
+        return ClusterError(f"topic {topic.name!r} {problem}, which would lose data; set {cure}")
+
+    if config is None:
+        if topic.must_be_checked:
+            raise ClusterError(
+                f"we need DescribeConfigs on topic {topic.name!r}, to check its retention"
+            )
+        if topic.policy:
+            log.warning("Grant DescribeConfigs on topic %r, so that we can check it", topic.name)
+        return
 
     policy = config["cleanup.policy"]
-    if policy != (needed := "compact" if topic.compacted else "delete"):
-        raise refuse(f"has cleanup.policy={policy}", f"cleanup.policy={needed}")
-    if 0 <= (kept := int(config["retention.ms"]) / 1_000) < topic.retention:
-        remedy = (
-            f"retention.ms={topic.retention * 1_000:.0f} ({Duration(topic.retention)!s}) or more"
+    if topic.policy and policy != topic.policy:
+        raise would_lose_data(f"has cleanup.policy={policy}", f"cleanup.policy={topic.policy}")
+
+    retention = int(config["retention.ms"]) / 1_000
+    if 0 <= retention < topic.retention:
+        raise would_lose_data(
+            f"has a retention of only {Duration(retention)!s}",
+            f"retention.ms={topic.retention * 1_000:.0f} ({Duration(topic.retention)!s}) or more",
         )
-        raise refuse(f"has a retention of only {Duration(kept)!s}", remedy)
+
+    retention_bytes = int(config.get("retention.bytes", -1))
+    if topic.retention and retention_bytes >= 0:
+        raise would_lose_data(f"has retention.bytes={retention_bytes}", "retention.bytes=-1")
+
+    message_bytes = int(config.get("max.message.bytes", _KAFKA_DEFAULT_MESSAGE_BYTES))
+    if message_bytes < topic.message_bytes:
+        raise ClusterError(
+            f"topic {topic.name!r} has max.message.bytes={message_bytes}, too little for our "
+            f"largest record; set max.message.bytes={topic.message_bytes} or more"
+        )

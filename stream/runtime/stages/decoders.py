@@ -1,6 +1,6 @@
 """Which layout a record is in: the team's own, through the mapping, or the standard one.
 
-`send` has already applied the mapping to its file, and marks its records so.
+`send` has already applied the mapping to its file, and says so in a header.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,24 +9,29 @@ from typing import Any, Generic, TypeVar
 
 from stream.settings import Settings
 
-STANDARD = ("fraud-stream-layout", b"standard")
+STANDARD_LAYOUT = ("fraud-stream-layout", b"standard")
 
 Decoder = TypeVar("Decoder")
 
 
 class Decoders(Generic[Decoder]):
-    def __init__(self, settings: Settings, make: Callable[[Settings], Decoder]) -> None:
-        plain = settings.replace(map={}, label_map={}, minor_units=False)
-        self._standard = make(plain)
-        self._mapped = None if plain == settings else make(settings)
+    def __init__(self, settings: Settings, make_decoder: Callable[[Settings], Decoder]) -> None:
+        unmapped = settings.replace(map={}, label_map={}, minor_units=False)
+        self._standard = make_decoder(unmapped)
+        self._mapped = None if unmapped == settings else make_decoder(settings)
 
     def runs(self, records: list[Any]) -> Iterator[tuple[slice, list[Any], Decoder]]:
-        """Consecutive records of one layout: where they are, they themselves, and their decoder."""
+        """Each run of consecutive records in one layout, with its slice and its decoder."""
         if self._mapped is None:
             yield slice(None), records, self._standard
             return
         start = 0
-        for standard, group in groupby(records, lambda record: STANDARD in record.headers):
+        for is_standard, group in groupby(records, _has_standard_layout):
             run = list(group)
-            yield slice(start, start + len(run)), run, self._standard if standard else self._mapped
+            decoder = self._standard if is_standard else self._mapped
+            yield slice(start, start + len(run)), run, decoder
             start += len(run)
+
+
+def _has_standard_layout(record: Any) -> bool:
+    return STANDARD_LAYOUT in record.headers

@@ -1,7 +1,9 @@
 """Intake: checks transactions and writes them to their shards' logs, which it alone writes.
 
 It commits only what is acknowledged, so it may write a row twice, but never skips one. Each row
-carries its source and offset, by which the scorer knows a repeat.
+carries its source and offset, by which the scorer knows a repeat. A source is a random name for an
+input partition. It is committed with the partition's offset, beside the id of the topic, so the
+offsets of a re-created topic are never taken for those of the old one.
 """
 
 import logging
@@ -9,10 +11,11 @@ import time
 import uuid
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from aiokafka import TopicPartition
+from aiokafka.structs import OffsetAndMetadata
 
 from stream.errors import ClusterError
 from stream.events.decoding import TransactionDecoder, kinds_seen
@@ -20,24 +23,44 @@ from stream.events.extraction import dead_letter
 from stream.events.messages import DeadLetter
 from stream.records.batches import split_to_fit
 from stream.records.control import Deployment, ModelRecord, Pin, Refit
-from stream.records.envelope import pack, unpack
+from stream.records.envelope import pack
 from stream.records.log import Arrivals, ScoringConfig
 from stream.records.risk import Risk
 from stream.records.schema import Schema
 from stream.records.transactions import Transactions, shard_of
 from stream.runtime import metrics
-from stream.runtime.kafka.connection import end_offsets, place_of
+from stream.runtime.kafka.internal_records import unpack_record
 from stream.runtime.kafka.sender import Sender
 from stream.runtime.registry import extend_schema
 from stream.runtime.stages.decoders import Decoders
 from stream.runtime.stages.interleaving import Interleaver
 from stream.runtime.stages.stage import Fetched, Stage, arrival_times
+from stream.runtime.start_offsets import NOT_STARTED, is_log_unused
 from stream.settings import AttributeKind, Settings
 
 log = logging.getLogger(__name__)
-_DECODED_TOGETHER = 2_048  # More would fall out of the processor's cache.
-_MOST_HELD = 16_384  # Rows of one partition that wait for the others to catch up.
-_LONGEST_HOLD = 2.0  # Seconds
+_RECORDS_DECODED_TOGETHER = 2_048  # More would fall out of the processor's cache.
+_MAX_BUFFERED_ROWS = 16_384  # Of one partition, while it waits for the others to catch up.
+_MAX_BUFFER_SECONDS = 2.0
+
+
+class _Source(NamedTuple):
+    """The metadata of a committed offset."""
+
+    name: str
+    topic_id: str  # Empty if it is not known.
+
+    @classmethod
+    def new(cls, topic_id: str) -> "_Source":
+        return cls(uuid.uuid4().hex[:12], topic_id)
+
+    @classmethod
+    def parse(cls, metadata: str | None) -> "_Source":
+        name, _, topic_id = (metadata or "").partition(":")
+        return cls(name, topic_id)
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.topic_id}"
 
 
 class IntakeStage(Stage):
@@ -47,12 +70,15 @@ class IntakeStage(Stage):
     def __init__(self, settings: Settings, deployment: Deployment, sender: Sender) -> None:
         super().__init__(settings, deployment, sender)
         self._use_schema(deployment.schema.as_used_with(settings))
-        self._merge, self._moved_at = Interleaver(), 0.0
-        self._numbers: dict[TopicPartition, int] = {}  # Of the partitions of `transactions`.
-        self._sources: dict[TopicPartition, str] = {}
-        self._next: dict[TopicPartition, int] = {}
+        self._interleaver = Interleaver()
+        self._written_at = 0.0
+        # Our partitions of `transactions`, each with the number that its rows have as `source`.
+        self._source_numbers: dict[TopicPartition, int] = {}
+        self._sources: dict[TopicPartition, _Source] = {}
+        self._topic_id = ""  # Of `transactions`.
+        self._positions: dict[TopicPartition, int] = {}
         self._committed: dict[TopicPartition, int] = {}
-        self._read = metrics.RECORDS.labels(self.name)
+        self._records_read = metrics.RECORDS.labels(self.name)
         self.expect_causes()
 
     @property
@@ -60,98 +86,133 @@ class IntakeStage(Stage):
         return self.topics.transactions, self.topics.risk, self.topics.models
 
     async def assign(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
-        """A source is a random name for a partition, kept with its committed offset. Kafka deletes
-        both with the topic, so the offsets of a re-created topic are never taken for repeats."""
-        await self._write(self._merge.release())
+        await self._write_to_logs(self._interleaver.release())
         await self.sender.wait_for_acknowledgements()
-        consumer, self._sources, self._next = self.consumer, {}, {}
-        self._numbers = {
-            p: n for n, p in enumerate(p for p in partitions if p.topic == self.topics.transactions)
-        }
-        if partitions:
-            marks = await consumer.committed_offsets(partitions)
-            firsts = await consumer.beginning_offsets(partitions)
-            ends = await consumer.end_offsets(partitions)
-            if not marks:
-                await self._check_is_first_start()
+        transactions = [p for p in partitions if p.topic == self.topics.transactions]
+        self._source_numbers = {partition: n for n, partition in enumerate(transactions)}
+        self._sources = {}
+        self._positions = {}
+        if not partitions:
+            return {}
+
+        # The id comes first. If the topic is re-created after that, a checkpoint notices.
+        topic_id = await self.consumer.topic_id(self.topics.transactions)
+        if topic_id is None and transactions:
+            return {}
+        self._topic_id = topic_id or ""
+        committed = await self.consumer.committed_offsets(partitions)
+        first_offsets = await self.consumer.beginning_offsets(partitions)
+        end_offsets = await self.consumer.end_offsets(partitions)
+        if not committed:
+            await self._check_is_first_start()
         for partition in partitions:
-            offset, source = marks.get(partition, (-1, ""))
-            if not 0 <= offset <= ends[partition]:
-                offset, source = await self._start_of(partition, ends[partition]), ""
-            if offset < firsts[partition] and partition in self._numbers:
-                raise ClusterError(
-                    f"retention removed records {offset} to {firsts[partition] - 1} of "
-                    f"{partition.topic!r}, partition {partition.partition}, before they were "
-                    f"scored; to go on without them, reset the "
-                    f"offsets of group {self.settings.name}-intake"
-                )
-            self._next[partition] = max(offset, firsts[partition])
-            self._sources[partition] = source or uuid.uuid4().hex[:12]
-        self._committed = self._next.copy()
-        # A new name must be safe before any row carries it. This fails only in a rebalance.
-        return self._next.copy() if await self._commit(self._next) else {}
+            self._positions[partition], self._sources[partition] = self._resume(
+                partition,
+                committed.get(partition),
+                first_offsets[partition],
+                end_offsets[partition],
+            )
+        self._committed = self._positions.copy()
+        # A new source must be stored before any row carries it. This fails only in a rebalance.
+        return self._positions.copy() if await self._commit_with_sources(self._positions) else {}
 
     def wants(self, partition: TopicPartition) -> bool:
-        return (
-            partition not in self._numbers
-            or self._merge.held(self._numbers[partition]) < _MOST_HELD
-        )
+        number = self._source_numbers.get(partition)
+        return number is None or self._interleaver.buffered_rows(number) < _MAX_BUFFERED_ROWS
 
     async def process(self, fetch: dict[TopicPartition, Fetched]) -> None:
         records: list[Any] = []
-        origins, letters = [], []
+        source_runs = []
         for partition, fetched in fetch.items():
-            if partition in self._numbers:
+            if partition in self._source_numbers:
                 records += fetched.records
-                origins.append(np.full(len(fetched.records), self._numbers[partition]))
+                source_runs.append(np.full(len(fetched.records), self._source_numbers[partition]))
             else:
                 await self._forward(partition, fetched.records)
-            self._next[partition] = fetched.end
+            self._positions[partition] = fetched.end
         if records:
-            self._read.inc(len(records))
-            sources = np.concatenate(origins)
-            for at in range(0, len(records), _DECODED_TOGETHER):
-                part = slice(at, at + _DECODED_TOGETHER)
-                letters += await self._decode(records[part], sources[part])
-            await self.refuse(letters)
-        behind = [n for p, n in self._numbers.items() if self.consumer.backlog(p) != 0]
-        await self._write(self._merge.release(behind))
+            self._records_read.inc(len(records))
+            sources = np.concatenate(source_runs)
+            for start in range(0, len(records), _RECORDS_DECODED_TOGETHER):
+                part = slice(start, start + _RECORDS_DECODED_TOGETHER)
+                await self.refuse(await self._decode(records[part], sources[part]))
+        lagging = [n for p, n in self._source_numbers.items() if self.consumer.backlog(p) != 0]
+        await self._write_to_logs(self._interleaver.release(lagging))
 
     async def checkpoint(self, *, last: bool) -> None:
         async with self.lock:
-            if last or time.monotonic() - self._moved_at > _LONGEST_HOLD:
-                await self._write(self._merge.release())
-            held = {p: self._merge.first_offset(n) for p, n in self._numbers.items()}
-            offsets = {p: at if held.get(p) is None else held[p] for p, at in self._next.items()}
-        if not (moved := {p: at for p, at in offsets.items() if at != self._committed[p]}):
+            if last or time.monotonic() - self._written_at > _MAX_BUFFER_SECONDS:
+                await self._write_to_logs(self._interleaver.release())
+            offsets = {partition: self._written_up_to(partition) for partition in self._positions}
+        advanced = {p: offset for p, offset in offsets.items() if offset != self._committed[p]}
+        if not advanced:
             return
         await self.sender.wait_for_acknowledgements()
-        marks = await self.consumer.committed_offsets(list(moved))
-        if any(marks.get(p, (-1, ""))[1] != self._sources[p] for p in moved):
-            self.live = False  # The topic was re-created under us. Take positions afresh.
-        elif await self._commit(moved):
-            self._committed |= moved
+        if await self._was_recreated(list(advanced)):
+            self.is_positioned = False  # The transport then calls `assign` again.
+        elif await self._commit_with_sources(advanced):
+            self._committed |= advanced
 
-    async def _commit(self, offsets: dict[TopicPartition, Any]) -> bool:
-        return await self.commit({p: (offset, self._sources[p]) for p, offset in offsets.items()})
+    def _resume(
+        self, partition: TopicPartition, commit: OffsetAndMetadata | None, first: int, end: int
+    ) -> tuple[int, _Source]:
+        """Where to read a partition that holds the offsets from `first` to `end`, and as what."""
+        is_transactions = partition in self._source_numbers
+        topic_id = self._topic_id if is_transactions else ""
+        if commit is None or commit.offset > end:
+            return first, _Source.new(topic_id)
+        if commit.metadata == NOT_STARTED:
+            return max(commit.offset, first), _Source.new(topic_id)
+        source = _Source.parse(commit.metadata)
+        if topic_id and source.topic_id not in ("", topic_id):
+            return first, _Source.new(topic_id)
+        if commit.offset < first and is_transactions:
+            raise ClusterError(
+                f"retention removed records {commit.offset} to {first - 1} of "
+                f"{partition.topic!r}, partition {partition.partition}, before they were "
+                f"scored; to go on without them, reset the offsets of group "
+                f"{self.settings.name}-intake"
+            )
+        # An offset that an operator has reset has no name.
+        source = _Source(source.name, topic_id) if source.name else _Source.new(topic_id)
+        return max(commit.offset, first), source
+
+    def _written_up_to(self, partition: TopicPartition) -> int:
+        """Every record before this offset has been queued for a log or for the dead letters."""
+        number = self._source_numbers.get(partition)
+        buffered = None if number is None else self._interleaver.first_buffered_offset(number)
+        return self._positions[partition] if buffered is None else buffered
+
+    async def _was_recreated(self, partitions: list[TopicPartition]) -> bool:
+        """Kafka deletes a topic's committed offsets with it. But a commit that was on its way
+        can land on the new topic, and then only the id tells."""
+        committed = await self.consumer.committed_offsets(partitions)
+        for partition in partitions:
+            commit = committed.get(partition)
+            if commit is None or commit.metadata != str(self._sources[partition]):
+                return True
+        if not self._source_numbers:
+            return False
+        return await self.consumer.topic_id(self.topics.transactions) != self._topic_id
+
+    async def _commit_with_sources(self, offsets: dict[TopicPartition, int]) -> bool:
+        return await self.commit({p: (offsets[p], str(self._sources[p])) for p in offsets})
 
     async def _check_is_first_start(self) -> None:
         """Kafka forgets a group that has had no members for a week. To read the input again from
         its start would then count it twice."""
-        if max(await end_offsets(self.settings, self.topics.log)) <= 1:  # As `bootstrap` leaves it.
+        if await self.retry_during_outage(partial(is_log_unused, self.settings)):
             return
-        numbers = {topic: self.consumer.partitions_for_topic(topic) or () for topic in self.inputs}
-        inputs = [TopicPartition(topic, n) for topic in numbers for n in numbers[topic]]
-        if not await self.consumer.committed_offsets(inputs):
+        all_inputs = [
+            TopicPartition(topic, number)
+            for topic in self.inputs
+            for number in self.consumer.partitions_for_topic(topic) or ()
+        ]
+        if not await self.consumer.committed_offsets(all_inputs):
             raise ClusterError(
                 f"Kafka has lost the offsets of group {self.settings.name}-intake; reset them on "
                 f"{self.topics.transactions!r} to the time at which scoring stopped"
             )
-
-    async def _start_of(self, partition: TopicPartition, end: int) -> int:
-        start = self.deployment.start if partition in self._numbers else 0
-        found = (await self.consumer.offsets_for_times({partition: int(start * 1_000)}))[partition]
-        return found.offset if found else end
 
     def _use_schema(self, schema: Schema) -> None:
         self._config = ScoringConfig.of(self.settings, schema)
@@ -170,52 +231,56 @@ class IntakeStage(Stage):
                 kinds = kinds_seen(batch, schema) | kinds
             if not kinds:
                 break
-            deployment = await extend_schema(self.settings, schema.with_kinds(kinds))
+            extend = partial(extend_schema, self.settings, schema.with_kinds(kinds))
+            deployment = await self.retry_during_outage(extend)
             self._use_schema(schema.with_kinds(deployment.schema.extra_fields))
             for name in kinds:
                 log.info("Attribute %r is a %s", name, self._config.schema.extra_fields[name])
         for batch in batches:
-            self._merge.add(batch)
+            self._interleaver.add(batch)
         return dead_letters
 
     def _decode_runs(
         self, records: list[Any], sources: np.ndarray
     ) -> tuple[list[Transactions], list[DeadLetter]]:
-        partitions = list(self._numbers)
-        batches, letters = [], []
-        for rows, part, decoder in self._decoders.runs(records):
-            arrivals = arrival_times(part)
-            batch, refused = decoder.decode(list(map(attrgetter("value"), part)), arrivals)
-            batch.rows["offset"] = list(map(attrgetter("offset"), part))
+        partitions = list(self._source_numbers)
+        batches = []
+        dead_letters = []
+        for rows, run, decoder in self._decoders.runs(records):
+            values = list(map(attrgetter("value"), run))
+            batch, refused = decoder.decode(values, arrival_times(run))
+            batch.rows["offset"] = list(map(attrgetter("offset"), run))
             batch.rows["source"] = sources[rows]
             for row, refusal in sorted(refused.items()):
-                (topic, number), record = partitions[batch.rows["source"][row]], part[row]
-                letters.append(dead_letter(refusal, topic, number, record.offset, record.value))
+                topic, number = partitions[batch.rows["source"][row]]
+                dead_letters.append(
+                    dead_letter(refusal, topic, number, run[row].offset, values[row])
+                )
             if refused:
                 batch = batch.take(np.delete(np.arange(len(batch)), list(refused)))
             batches.append(batch)
-        return batches, letters
+        return batches, dead_letters
 
-    async def _write(self, released: tuple[Transactions, np.ndarray] | None) -> None:
+    async def _write_to_logs(self, released: tuple[Transactions, np.ndarray] | None) -> None:
         if released is None:
             return
         batch, order = released
-        self._moved_at = time.monotonic()
-        sources = tuple(self._sources[partition] for partition in self._numbers)
+        self._written_at = time.monotonic()
+        sources = tuple(self._sources[partition].name for partition in self._source_numbers)
         shards = shard_of(batch.rows["client"], self._config.shards)[order]
         for shard in range(self._config.shards):
-            if (rows := order[shards == shard]).size:
-                packed = [
-                    pack(Arrivals(self._config, p, sources)) for p in split_to_fit(batch.take(rows))
-                ]
+            rows = order[shards == shard]
+            if rows.size:
+                pieces = split_to_fit(batch.take(rows))
+                packed = [pack(Arrivals(self._config, piece, sources)) for piece in pieces]
                 await self.sender.send(self.topics.log, shard, packed)
 
     async def _forward(self, partition: TopicPartition, records: list[Any]) -> None:
         """Risk, models and pins go to every shard unchanged. Their stamps expose a repeat."""
-        wanted = []
+        values = []
         for record in records:
-            message = unpack(record.value, Risk | ModelRecord, place_of(record, partition))
+            message = unpack_record(record, partition, Risk | ModelRecord)
             if isinstance(message, Risk | Pin) or (isinstance(message, Refit) and message.model):
-                wanted.append(record.value)
+                values.append(record.value)
         for shard in range(self._config.shards):
-            await self.sender.send(self.topics.log, shard, wanted)
+            await self.sender.send(self.topics.log, shard, values)

@@ -13,37 +13,52 @@ from stream.records.transactions import Transactions
 
 
 class Interleaver:
+    """A source is a partition, known by the number in each row's `source`."""
+
     def __init__(self) -> None:
-        self._parts: list[Transactions] = []
+        self._batches: list[Transactions] = []
 
     def add(self, batch: Transactions) -> None:
         if len(batch):
-            self._parts.append(batch)
+            self._batches.append(batch)
 
-    def held(self, source: int) -> int:
-        return sum(int(np.count_nonzero(part.rows["source"] == source)) for part in self._parts)
+    def buffered_rows(self, source: int) -> int:
+        return sum(int(np.count_nonzero(b.rows["source"] == source)) for b in self._batches)
 
-    def first_offset(self, source: int) -> int | None:
-        offsets = [part.rows["offset"][part.rows["source"] == source] for part in self._parts]
-        return next((int(found[0]) for found in offsets if found.size), None)
+    def first_buffered_offset(self, source: int) -> int | None:
+        for batch in self._batches:
+            offsets = batch.rows["offset"][batch.rows["source"] == source]
+            if offsets.size:
+                return int(offsets[0])
+        return None
 
-    def release(self, behind: Sequence[int] = ()) -> tuple[Transactions, np.ndarray] | None:
-        """A batch, and in order those of its rows that no source in `behind` can precede."""
-        if not self._parts:
+    def release(self, lagging: Sequence[int] = ()) -> tuple[Transactions, np.ndarray] | None:
+        """A batch, and the rows to take from it, in order.
+
+        A row stays buffered while a `lagging` source may still bring an earlier one.
+        """
+        if not self._batches:
             return None
-        batch = self._parts[0] if len(self._parts) == 1 else Transactions.concatenate(self._parts)
-        reached = np.full(max(int(batch.rows["source"].max()), *behind, 0) + 1, -np.inf)
-        places = _running_maxima(batch.rows, reached)
-        order = np.argsort(places, kind="stable")
-        limit = min((reached[source] for source in behind), default=np.inf)
-        held = np.flatnonzero(places > limit)
-        self._parts = [batch.take(held)] if held.size else []
-        return (batch, order[: order.size - held.size]) if held.size < order.size else None
+        is_single = len(self._batches) == 1
+        batch = self._batches[0] if is_single else Transactions.concatenate(self._batches)
+        source_count = max([int(batch.rows["source"].max()), *lagging]) + 1
+        latest_times = np.full(source_count, -np.inf)
+        sort_times = _running_maxima(batch.rows, latest_times)
+        watermark = min((latest_times[source] for source in lagging), default=np.inf)
+
+        kept = np.flatnonzero(sort_times > watermark)
+        self._batches = [batch.take(kept)] if kept.size else []
+        released_count = len(batch) - kept.size
+        if not released_count:
+            return None
+        return batch, np.argsort(sort_times, kind="stable")[:released_count]
 
 
 @njit(cache=True, nogil=True)
-def _running_maxima(rows: np.ndarray, reached: np.ndarray) -> np.ndarray:
-    places = np.empty(rows.size)
+def _running_maxima(rows: np.ndarray, latest_times: np.ndarray) -> np.ndarray:
+    """For each row, the latest time so far in its source. It updates `latest_times`."""
+    maxima = np.empty(rows.size)
     for i, row in enumerate(rows):
-        places[i] = reached[row["source"]] = max(reached[row["source"]], row["time"])
-    return places
+        latest_times[row["source"]] = max(latest_times[row["source"]], row["time"])
+        maxima[i] = latest_times[row["source"]]
+    return maxima

@@ -1,15 +1,16 @@
 """The scorer's stage: each shard's log in, scores, alerts and features out.
 
 The log is a write-ahead log. The committed offset says that all outputs before it are
-acknowledged, so from a snapshot up to there the log is replayed in silence.
+acknowledged, so from a snapshot up to there the log is replayed with no output.
 """
 
 import asyncio
 import logging
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any, NamedTuple
 
 from aiokafka import TopicPartition
 
@@ -21,6 +22,7 @@ from stream.records.envelope import pack, unpack
 from stream.records.log import LogRecord, Seeded
 from stream.records.scored import Scored
 from stream.runtime import metrics
+from stream.runtime.kafka.internal_records import unpack_record
 from stream.runtime.kafka.sender import Sender
 from stream.runtime.kafka.snapshots import Snapshots
 from stream.runtime.stages.stage import Fetched, Stage
@@ -29,20 +31,33 @@ from stream.scoring.scorer import Scorer, Snapshot
 from stream.settings import Settings
 
 log = logging.getLogger(__name__)
-_MOST_UNSENT = 500  # Rows
-_LEAST_LOG_BYTES = 32 << 20  # Replaying less than this is quicker than the snapshot is worth.
+_SMALL_BATCH_ROWS = 500
+_MIN_LOG_BYTES = 32 << 20  # Replaying less than this is quicker than the snapshot is worth.
+_START_ANEW = "`fraud-stream bootstrap` a new deployment, with another --name and --take-over"
 
 
 @dataclass
 class Shard:
     scorer: Scorer
-    next: int = 0  # Every record before this offset is in the state.
-    committed: int = 0
-    saved: int = 0  # The offset of the newest snapshot.
-    saved_at: float = field(default_factory=time.monotonic)
-    unsaved_bytes: int = 0
+    position: int = 0  # Every record before this offset is in the state.
+    committed_offset: int = 0
+    snapshot_offset: int = 0  # Of the newest snapshot.
+    snapshot_time: float = field(default_factory=time.monotonic)
+    bytes_since_snapshot: int = 0
     # Rows for the learner wait here for the next commit, since small records waste much space.
-    unsent: list[Scored] = field(default_factory=list)
+    unsent_features: list[Scored] = field(default_factory=list)
+
+
+class _Messages(NamedTuple):
+    values: list[bytes]
+    keys: list[bytes]
+
+
+class _PendingSnapshot(NamedTuple):
+    shard: Shard
+    offset: int
+    log_bytes: int  # Since the snapshot before it.
+    state: Snapshot
 
 
 class ScorerStage(Stage):
@@ -53,10 +68,10 @@ class ScorerStage(Stage):
     def __init__(self, settings: Settings, deployment: Deployment, sender: Sender) -> None:
         super().__init__(settings, deployment, sender)
         self.shards: dict[int, Shard] = {}
-        self._scored = metrics.TRANSACTIONS.labels(self.name)
+        self._transactions = metrics.TRANSACTIONS.labels(self.name)
         self._duplicates = metrics.DUPLICATES.labels(self.name)
-        self._expected = metrics.EXPECTED_FRAUDS.labels(self.name)
-        self._at_risk = metrics.VALUE_AT_RISK.labels(self.name)
+        self._expected_frauds = metrics.EXPECTED_FRAUDS.labels(self.name)
+        self._value_at_risk = metrics.VALUE_AT_RISK.labels(self.name)
         self._forgotten = metrics.FORGOTTEN.labels(self.name)
         self._latency = metrics.LATENCY.labels(self.name)
         metrics.SNAPSHOTS.labels(self.name)
@@ -67,7 +82,8 @@ class ScorerStage(Stage):
 
     @property
     def ready(self) -> bool:
-        return super().ready and all(s.next >= s.committed for s in self.shards.values())
+        has_replayed = all(s.position >= s.committed_offset for s in self.shards.values())
+        return super().ready and has_replayed
 
     async def assign(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
         """State that we still hold stays valid, since it is a function of the log alone."""
@@ -80,134 +96,165 @@ class ScorerStage(Stage):
             gauge.clear()
         if not partitions:
             return {}
-        marks = await self.consumer.committed_offsets(partitions)
-        ends = await self.consumer.end_offsets(partitions)
-        firsts = await self.consumer.beginning_offsets(partitions)
+        committed = await self.consumer.committed_offsets(partitions)
+        end_offsets = await self.consumer.end_offsets(partitions)
+        first_offsets = await self.consumer.beginning_offsets(partitions)
         for partition in partitions:
             number = partition.partition
             shard = self.shards[number] = await asyncio.to_thread(self._restore, number)
-            shard.committed = marks[partition].offset if partition in marks else 0
-            if not firsts[partition] <= shard.next <= ends[partition]:
+            shard.committed_offset = committed[partition].offset if partition in committed else 0
+            if not first_offsets[partition] <= shard.position <= end_offsets[partition]:
                 raise ClusterError(
                     f"shard {number} cannot be restored: its newest whole snapshot is at offset "
-                    f"{shard.next}, but {self.topics.log!r} holds {firsts[partition]} to "
-                    f"{ends[partition]}; bootstrap a deployment under a new --name"
+                    f"{shard.position}, but {self.topics.log!r} holds {first_offsets[partition]} "
+                    f"to {end_offsets[partition]}; {_START_ANEW}"
                 )
-            log.info("Shard %d: state at %d, live from %d", number, shard.next, shard.committed)
-        self._measure()
-        return {partition: self.shards[partition.partition].next for partition in partitions}
+            log.info(
+                "Shard %d: state at %d, live from %d",
+                number,
+                shard.position,
+                shard.committed_offset,
+            )
+        self._update_gauges()
+        return {partition: self.shards[partition.partition].position for partition in partitions}
 
     async def process(self, fetch: dict[TopicPartition, Fetched]) -> None:
+        scores = _Messages([], [])
+        alerts = _Messages([], [])
         for partition, fetched in fetch.items():
             shard = self.shards[partition.partition]
-            scorer, evicted = shard.scorer, shard.scorer.clients.evicted
-            outgoing: dict[str, tuple[list, list]] = defaultdict(lambda: ([], []))
+            evicted_before = shard.scorer.clients.evicted
             for record in fetched.records:
-                outputs = scorer.apply(self._read(shard, record.offset, record.value))
-                shard.next += 1
-                shard.unsaved_bytes += len(record.value)
-                if outputs and record.offset >= shard.committed:
-                    self._encode(outputs, outgoing)
-                    shard.unsent += [outputs.scored] if len(outputs.scored) else []
-            if shard.next > shard.committed:
-                self._forgotten.inc(scorer.clients.evicted - evicted)
-            for topic, (values, keys) in outgoing.items():
-                await self.sender.send(topic, scorer.shard, values, keys)
-            if sum(map(len, shard.unsent)) > _MOST_UNSENT:
+                outputs = shard.scorer.apply(self._unpack(record, partition))
+                shard.bytes_since_snapshot += len(record.value)
+                if outputs and record.offset >= shard.committed_offset:
+                    self._duplicates.inc(outputs.duplicates)
+                    if len(outputs.scored):
+                        self._encode(outputs, scores, alerts)
+                        shard.unsent_features.append(outputs.scored)
+            shard.position = fetched.end
+            if shard.position > shard.committed_offset:
+                self._forgotten.inc(shard.scorer.clients.evicted - evicted_before)
+        for topic, messages in ((self.topics.alerts, alerts), (self.topics.scores, scores)):
+            if messages.values:
+                await self.sender.send_by_key(topic, messages.values, messages.keys)
+        for shard in self.shards.values():
+            if sum(map(len, shard.unsent_features)) > _SMALL_BATCH_ROWS:
                 await self._send_features(shard)
+
+    def on_gap(self, partition: TopicPartition, count: int) -> None:
+        raise ClusterError(
+            f"compaction has removed {count} records of {partition.topic!r}, partition "
+            f"{partition.partition}, so its shard cannot be restored; {_START_ANEW}"
+        )
 
     async def checkpoint(self, *, last: bool) -> None:
-        # 1. Copy offsets and state together. One snapshot at a time, except before stopping.
+        # 1. Copy offsets and state together.
         async with self.lock:
-            self._measure()
+            self._update_gauges()
             for shard in self.shards.values():
                 await self._send_features(shard)
-            cut = [
-                (shard, shard.next)
-                for shard in self.shards.values()
-                if shard.next > shard.committed
+            offsets = {
+                TopicPartition(self.topics.log, number): shard.position
+                for number, shard in self.shards.items()
+                if shard.position > shard.committed_offset
+            }
+            snapshots = [
+                _PendingSnapshot(s, s.position, s.bytes_since_snapshot, s.scorer.snapshot())
+                for s in self._shards_to_snapshot(last=last)
             ]
-            due = sorted(filter(self._is_due, self.shards.values()), key=lambda s: -s.unsaved_bytes)
-            if not self.stopping:
-                due = [] if last else due[:1]
-            copies = [(s, s.next, s.unsaved_bytes, s.scorer.snapshot()) for s in due]
         # 2. Wait for the outputs up to there, then commit.
         await self.sender.wait_for_acknowledgements()
-        offsets = {TopicPartition(self.topics.log, shard.scorer.shard): at for shard, at in cut}
-        if offsets and await self.commit(offsets):
-            for shard, offset in cut:
-                shard.committed = offset
+        if await self.commit(offsets):
+            for partition, offset in offsets.items():
+                self.shards[partition.partition].committed_offset = offset
         # 3. Write the snapshots. They are right even if the commit failed, the outputs being safe.
-        for shard, offset, size, snapshot in copies:
-            with metrics.SNAPSHOTS.labels(self.name).time():
-                packed = await asyncio.to_thread(pack, snapshot, compress=True)
-                await self.snapshots.write(shard.scorer.shard, offset, packed, previous=shard.saved)
-            shard.saved, shard.saved_at = offset, time.monotonic()
-            shard.unsaved_bytes -= size
-            metrics.SNAPSHOT_BYTES.labels(self.name, shard.scorer.shard).set(len(packed))
+        for snapshot in snapshots:
+            await self._write_snapshot(snapshot)
+
+    def _shards_to_snapshot(self, *, last: bool) -> list[Shard]:
+        """All that have changed when stopping, none before a rebalance, and otherwise one."""
+        changed = [s for s in self.shards.values() if s.position > s.snapshot_offset]
+        if self.stopping:
+            return changed
+        due = list(filter(self._is_snapshot_due, changed))
+        if last or not due:
+            return []
+        return [max(due, key=lambda shard: shard.bytes_since_snapshot)]
+
+    def _is_snapshot_due(self, shard: Shard) -> bool:
+        is_log_long = shard.bytes_since_snapshot > max(shard.scorer.nbytes, _MIN_LOG_BYTES)
+        is_old = time.monotonic() - shard.snapshot_time > self.settings.snapshot_interval
+        return is_log_long or is_old
+
+    async def _write_snapshot(self, snapshot: _PendingSnapshot) -> None:
+        shard = snapshot.shard
+        number = shard.scorer.shard
+        with metrics.SNAPSHOTS.labels(self.name).time():
+            packed = await asyncio.to_thread(pack, snapshot.state, compress=True)
+            await self.snapshots.write(number, snapshot.offset, packed, shard.snapshot_offset)
+        shard.snapshot_offset = snapshot.offset
+        shard.snapshot_time = time.monotonic()
+        shard.bytes_since_snapshot -= snapshot.log_bytes
+        metrics.SNAPSHOT_BYTES.labels(self.name, number).set(len(packed))
 
     async def _send_features(self, shard: Shard) -> None:
-        # Only small batches gain from being joined, and only those with the same features can be.
-        for (_, _, small), group in groupby(
-            shard.unsent, lambda s: (s.names, s.schema, len(s) < _MOST_UNSENT)
-        ):
-            run = list(group)
-            batches = [Scored.concatenate(run)] if small else run
+        """Only small batches gain from being joined, and only those with one layout can be."""
+
+        def layout_and_smallness(batch: Scored) -> tuple[Any, bool]:
+            return (batch.names, batch.schema), len(batch) < _SMALL_BATCH_ROWS
+
+        for (_, is_small), group in groupby(shard.unsent_features, layout_and_smallness):
+            batches = list(group)
+            if is_small:
+                batches = [Scored.concatenate(batches)]
             packed = [
                 pack(piece, compress=True) for batch in batches for piece in split_to_fit(batch)
             ]
             await self.sender.send(self.topics.features, shard.scorer.shard, packed)
-        shard.unsent.clear()
-
-    def _is_due(self, shard: Shard) -> bool:
-        return shard.next > shard.saved and (
-            self.stopping
-            or shard.unsaved_bytes > max(shard.scorer.nbytes, _LEAST_LOG_BYTES)
-            or time.monotonic() - shard.saved_at > self.settings.snapshot_interval
-        )
+        shard.unsent_features.clear()
 
     def _restore(self, number: int) -> Shard:
-        held = self.shards.get(number)
-        if not (found := self.snapshots.newest(number, after=held.next if held else 0)):
-            return held or Shard(Scorer(number))
-        offset, packed = found
+        """From memory or from a snapshot, whichever is further on."""
+        in_memory = self.shards.get(number)
+        newer = self.snapshots.newest(number, after=in_memory.position if in_memory else 0)
+        if newer is None:
+            return in_memory or Shard(Scorer(number))
+        offset, packed = newer
         snapshot = unpack(packed, Snapshot, f"shard {number}'s snapshot")
-        return Shard(Scorer(number, snapshot), next=offset, saved=offset)
+        return Shard(Scorer(number, snapshot), position=offset, snapshot_offset=offset)
 
-    def _read(self, shard: Shard, offset: int, value: bytes | None) -> LogRecord:
-        where = f"record {shard.next} of {self.topics.log!r}, partition {shard.scorer.shard},"
-        if offset != shard.next:
-            raise ClusterError(f"{where} is missing; only intake may write that topic")
-        record = unpack(value, LogRecord | Seeded, where)
-        if isinstance(record, Seeded):
+    def _unpack(self, record: Any, partition: TopicPartition) -> LogRecord:
+        message = unpack_record(record, partition, LogRecord | Seeded)
+        if isinstance(message, Seeded):
             raise ClusterError(
-                f"shard {shard.scorer.shard} was bootstrapped, but has no whole snapshot; "
-                "run `fraud-stream bootstrap` to its end under a new --name"
+                f"shard {partition.partition} was bootstrapped, but has no whole snapshot; "
+                f"let the bootstrap finish, or if it has failed, {_START_ANEW}"
             )
-        return record
+        return message
 
-    def _encode(self, outputs: Outputs, outgoing: dict[str, tuple[list, list]]) -> None:
-        self._duplicates.inc(outputs.duplicates)
-        if not len(scored := outputs.scored):
-            return
-        scores = outputs.scores()
-        if alerts := outputs.alerts(scores):
-            values, keys = outgoing[self.topics.alerts]
-            values += to_json(alerts)
-            keys += [alert.client_id.encode() for alert in alerts]
-            for reason, count in Counter(alert.reasons[0].feature for alert in alerts).items():
-                metrics.ALERTS.labels(self.name, reason).inc(count)
-            rows = scored.rows.compress(scored.rows["alert"])
-            values_at_risk = rows["value"].clip(0) * comparable(rows["unit"], outputs.model.unit)
-            self._at_risk.inc(outputs.policy.loss * rows["fraud_probability"] @ values_at_risk)
-        values, keys = outgoing[self.topics.scores]
-        values += to_json(scores)
-        keys += outputs.keys()
-        self._scored.inc(len(scored))
-        self._expected.inc(scored.rows["fraud_probability"].sum())
+    def _encode(self, outputs: Outputs, scores: _Messages, alerts: _Messages) -> None:
+        """Add the outputs to the messages that are to be sent, and count them."""
+        rows = outputs.scored.rows
+        new_scores = outputs.scores()
+        scores.values.extend(to_json(new_scores))
+        scores.keys.extend(outputs.keys())
+        self._transactions.inc(len(rows))
+        self._expected_frauds.inc(rows["fraud_probability"].sum())
         self._latency.observe(time.time() - outputs.transactions.rows["arrival"].min())
 
-    def _measure(self) -> None:
+        new_alerts = outputs.alerts(new_scores)
+        if not new_alerts:
+            return
+        alerts.values.extend(to_json(new_alerts))
+        alerts.keys.extend(alert.client_id.encode() for alert in new_alerts)
+        for reason, count in Counter(alert.reasons[0].feature for alert in new_alerts).items():
+            metrics.ALERTS.labels(self.name, reason).inc(count)
+        alerted = rows.compress(rows["alert"])
+        values = alerted["value"].clip(0) * comparable(alerted["unit"], outputs.model.unit)
+        self._value_at_risk.inc(outputs.policy.loss * alerted["fraud_probability"] @ values)
+
+    def _update_gauges(self) -> None:
         metrics.MODEL.clear()
         for number, shard in self.shards.items():
             active_model = shard.scorer.active_model

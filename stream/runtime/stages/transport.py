@@ -8,19 +8,13 @@ positions its own partitions and commits its own offsets. See docs/architecture.
 import asyncio
 import contextlib
 import logging
-import time
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import faust
 from aiokafka import ConsumerRecord, TopicPartition
-from aiokafka.coordinator.assignors.abstract import AbstractPartitionAssignor
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
-from aiokafka.coordinator.protocol import (
-    ConsumerProtocolMemberAssignment,
-    ConsumerProtocolMemberMetadata,
-)
 from aiokafka.errors import IllegalStateError, OffsetOutOfRangeError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
@@ -28,13 +22,20 @@ from mode import Service
 from mode.utils.futures import maybe_async
 
 from stream.runtime import metrics
-from stream.runtime.kafka.aiokafka_hooks import BatchingConsumer
-from stream.runtime.kafka.connection import options
-from stream.runtime.stages.stage import Fetched, Stage
+from stream.runtime.kafka.connection import client_options
+from stream.runtime.kafka.group_consumer import GroupConsumer
+from stream.runtime.kafka.internal_records import own_records
+from stream.runtime.kafka.outages import is_outage
+from stream.runtime.kafka.record_batches import Fetched
+from stream.runtime.kafka.snapshots import ChunkKey
+from stream.runtime.stages.assignor import OldestTakesAll
+from stream.runtime.stages.stage import Stage
+from stream.settings import DAY
 
+log = logging.getLogger(__name__)
 _FAUST_LOG = logging.getLogger("faust")
-_POLL = 0.5
-_PARTITION_BYTES = 2 << 20  # Of one fetch. It bounds memory however far behind we are.
+_POLL_SECONDS = 0.5
+_FOREVER = 3_650 * DAY
 
 
 @dataclass
@@ -42,7 +43,7 @@ class Delivery:
     """One fetch on its way to the agent. The next is not handed over until this one is done."""
 
     fetch: dict[TopicPartition, Fetched]
-    term: object
+    assignment: object
     taken: bool = False
     done: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -61,7 +62,8 @@ class StageApp(faust.App):
             f"{settings.name}-{stage.name}",
             broker="batch://",
             broker_session_timeout=float(settings.session_timeout),
-            broker_request_timeout=max(90.0, settings.session_timeout),
+            # It limits only the steps of table recovery, which ends for good if one times out.
+            broker_request_timeout=_FOREVER,
             store="memory://",
             stream_wait_empty=False,
             table_standby_replicas=0,
@@ -71,7 +73,8 @@ class StageApp(faust.App):
             web_bind="127.0.0.1",
             loop=asyncio.get_running_loop(),
         )
-        self.stage, self.on_failure = stage, on_failure
+        self.stage = stage
+        self.on_failure = on_failure
         self.recovered_generation: int | None = None
         topic = self.topic(*stage.inputs, schema=_Undecoded(), acks=False)
         self.agent(topic, name=stage.name)(self._agent)
@@ -81,12 +84,14 @@ class StageApp(faust.App):
         stage = self.stage
         try:
             async for delivery in deliveries:
-                if not delivery.taken:
-                    delivery.taken = True
-                    async with stage.lock:
-                        if stage.live and delivery.term is stage.consumer.term:
-                            await stage.process(delivery.fetch)
-                    delivery.done.set()
+                if delivery.taken:
+                    continue
+                delivery.taken = True
+                async with stage.lock:
+                    is_current = delivery.assignment is stage.consumer.current_assignment
+                    if stage.is_positioned and is_current:
+                        await stage.process(delivery.fetch)
+                delivery.done.set()
         except BaseException as error:  # Faust would skip the batch and carry on.
             self.on_failure(error)
 
@@ -95,10 +100,10 @@ class StageApp(faust.App):
 
     def table_of_bytes(self, topic: str) -> MutableMapping[bytes, bytes]:
         """A Faust table that is recovered from `topic`. Whoever changes it writes the topic too."""
-        raw: dict[str, Any] = {"key_type": bytes, "value_type": bytes}
+        types: dict[str, Any] = {"key_type": bytes, "value_type": bytes}
         codecs: dict[str, Any] = {"key_serializer": "raw", "value_serializer": "raw"}
-        changelog = self.topic(topic, acks=False, allow_empty=True, **raw, **codecs)
-        return self.Table(topic, changelog_topic=changelog, **raw).data
+        changelog = self.topic(topic, acks=False, allow_empty=True, **types, **codecs)
+        return self.Table(topic, changelog_topic=changelog, **types).data
 
     def on_rebalance_start(self) -> None:
         self.recovered_generation = None
@@ -120,33 +125,6 @@ class _Undecoded(faust.Schema):
         return message.value
 
 
-class _OldestTakesAll(AbstractPartitionAssignor):
-    """The others stand by."""
-
-    name = "oldest-takes-all"
-    _born = time.time_ns().to_bytes(8, "big")
-
-    @classmethod
-    def metadata(cls, topics: Iterable[str]) -> ConsumerProtocolMemberMetadata:
-        return ConsumerProtocolMemberMetadata(0, list(topics), cls._born)
-
-    @classmethod
-    def assign(cls, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
-        oldest = min(members, key=lambda member: members[member].user_data)
-        topics = members[oldest].subscription
-        everything = [
-            (topic, sorted(cluster.partitions_for_topic(topic) or ())) for topic in topics
-        ]
-        return {
-            member: ConsumerProtocolMemberAssignment(0, everything if member == oldest else [], b"")
-            for member in members
-        }
-
-    @classmethod
-    def on_assignment(cls, assignment: Any) -> None:
-        pass
-
-
 class _InlineThread(driver.AIOKafkaConsumerThread):
     """Faust's consumer thread, run on the main loop instead. Two threads would only take turns at
     the interpreter, and each hand-over costs more than scoring a hundred transactions."""
@@ -166,24 +144,26 @@ class _InlineThread(driver.AIOKafkaConsumerThread):
     async def crash(self, error: BaseException) -> None:
         self.app.on_failure(error)
 
-    def _create_worker_consumer(self, transport: Any) -> BatchingConsumer:
+    def _create_worker_consumer(self, transport: Any) -> GroupConsumer:
         stage = self.app.stage
-        shared = self.app.assignor if self.app.tables else RoundRobinPartitionAssignor
-        stage.consumer = BatchingConsumer(
-            **options(stage.settings),
-            tick=stage.tick,
-            whole=set(stage.inputs),
+        if stage.alone:
+            assignor: Any = OldestTakesAll
+        elif self.app.tables:
+            assignor = self.app.assignor
+        else:
+            assignor = RoundRobinPartitionAssignor
+        stage.consumer = GroupConsumer(
+            **client_options(stage.settings),
+            fetch_interval=stage.tick,
+            compacted_topics={stage.topics.snapshots, stage.topics.models},
+            on_gap=stage.on_gap,
             group_id=self.app.conf.id,
-            partition_assignment_strategy=[_OldestTakesAll if stage.alone else shared],
-            enable_auto_commit=False,
-            auto_offset_reset="none",
-            isolation_level="read_committed",
-            fetch_max_wait_ms=int(_POLL * 1_000),
-            max_partition_fetch_bytes=_PARTITION_BYTES,
+            partition_assignment_strategy=[assignor],
+            fetch_max_wait_ms=int(_POLL_SECONDS * 1_000),
             session_timeout_ms=int(stage.settings.session_timeout * 1_000),
             heartbeat_interval_ms=1_000,
             rebalance_timeout_ms=30_000,
-            max_poll_interval_ms=int(stage.patience * 1_000),
+            max_poll_interval_ms=int(stage.stall_timeout * 1_000),
             metadata_max_age_ms=10_000,  # So that new input partitions are found soon.
         )
         return stage.consumer
@@ -192,7 +172,7 @@ class _InlineThread(driver.AIOKafkaConsumerThread):
 class _BatchConsumer(driver.Consumer):
     app: StageApp
     logger = _FAUST_LOG
-    _term: object = None
+    _positioned_assignment: object = None
     _delivery: Delivery | None = None
 
     def _new_consumer_thread(self) -> _InlineThread:
@@ -202,91 +182,143 @@ class _BatchConsumer(driver.Consumer):
         """The stage says where to read, in `_position`."""
         return {}
 
+    async def seek_wait(self, partitions: Mapping[TP, int]) -> None:
+        """Recovery seeks to one before a changelog's first offset, which is out of range."""
+        first_offsets = await self.app.stage.consumer.beginning_offsets(list(partitions))
+        await super().seek_wait({p: max(partitions[p], first_offsets[p]) for p in partitions})
+
     async def verify_all_partitions_active(self) -> None:
         """Faust's warnings assume its own acknowledgements. /healthz watches progress instead."""
 
     async def _wait_next_records(self, timeout: float) -> tuple[dict | None, None]:
         try:
             return await self._next_records() or None, None
-        except OffsetOutOfRangeError as error:
-            # A topic was re-created or cut by retention. The stage tells which when it is asked
-            # for positions again.
-            self.log.info("Positioning again after %r", error)
-            self._term = None
-        except IllegalStateError:  # A partition was revoked meanwhile.
-            self._term = None
         except Exception as error:
-            self.app.on_failure(error)
+            # An offset is out of range when its topic was re-created or cut by retention. The
+            # stage tells which when it is asked for positions again. The state is illegal when a
+            # partition was revoked meanwhile.
+            if isinstance(error, OffsetOutOfRangeError | IllegalStateError) or is_outage(error):
+                self._positioned_assignment = None
+            else:
+                self.app.on_failure(error)
         await asyncio.sleep(0.1)
         return None, None
 
     async def _next_records(self) -> dict | None:
         """Returns the changelog's records for Faust to dispatch. Input is delivered from here."""
-        app, stage = self.app, self.app.stage
-        while not stage.stopping and self.flow_active and (term := stage.consumer.term):
+        stage = self.app.stage
+        while not stage.stopping and self.flow_active:
+            assignment = stage.consumer.current_assignment
+            if not assignment:
+                break
             inputs = sorted(p for p in stage.consumer.assignment() if p.topic in stage.inputs)
-            if app.recovered_generation != app.consumer_generation_id:
-                return await self._recover(inputs)
-            if term is not self._term or not stage.live:
-                await self._position(term, inputs)
+            if self.app.recovered_generation != self.app.consumer_generation_id:
+                return await self._read_changelog(inputs)
+            if assignment is not self._positioned_assignment or not stage.is_positioned:
+                await self._position(assignment, inputs)
                 return None
-            await self._deliver(term, inputs)
-        return await asyncio.sleep(0.05, {})
-
-    async def _deliver(self, term: object, inputs: list[TopicPartition]) -> None:
-        """Hand the agent a fetch, unless it has yet to finish the last."""
-        stage, delivery = self.app.stage, self._delivery
-        if not delivery or delivery.done.is_set():
-            stage.progressed_at = time.monotonic()
-            if not (wanted := list(filter(stage.wants, inputs))):
-                return await asyncio.sleep(0.05 if inputs else _POLL)
-            if not (fetch := await stage.consumer.getmany(*wanted, timeout_ms=int(_POLL * 1_000))):
-                return None
-            fetched = {partition: Fetched(*whole) for partition, (whole,) in fetch.items()}
-            delivery = self._delivery = Delivery(fetched, term)
-        if not delivery.taken and stage.consumer.term is term:  # New, or Faust cleared its queues.
-            carrier = TP(*next(iter(delivery.fetch)))
-            record = ConsumerRecord(*carrier, 0, 0, 0, None, delivery, None, 0, 0, ())
-            await self.callback(self._to_message(carrier, record))
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_POLL):
-                await delivery.done.wait()
+            await self._deliver(assignment, inputs)
+        stage.consumer.reset_poll_timer()  # Or one that left its group would never join again.
+        await asyncio.sleep(0.05)
         return None
 
-    async def _recover(self, inputs: list[TopicPartition]) -> dict | None:
-        """Read the table's changelog and no input, which Faust resumes before it is positioned."""
-        consumer = self.app.stage.consumer
-        consumer.pause(*inputs)
-        active = self._get_active_partitions()  # Faust's own type, which aiokafka refuses.
-        if not (changelogs := [p for p in consumer.assignment() - set(inputs) if p in active]):
-            return await asyncio.sleep(0.02, {})
-        consumer.resume(*changelogs)
-        if records := await consumer.getmany(*changelogs, timeout_ms=50):
-            self.app.stage.progressed_at = time.monotonic()
-        return records
+    async def _deliver(self, assignment: object, inputs: list[TopicPartition]) -> None:
+        """Hand the agent a fetch, unless it has yet to finish the last."""
+        stage = self.app.stage
+        if not self._delivery or self._delivery.done.is_set():
+            stage.record_progress()
+            self._delivery = None
+            fetch = await self._poll(inputs)
+            if not fetch:
+                return
+            self._delivery = Delivery(fetch, assignment)
+        delivery = self._delivery
+        # It is new, or Faust has cleared its queues.
+        if not delivery.taken and stage.consumer.current_assignment is assignment:
+            partition = TP(*next(iter(delivery.fetch)))
+            await self.callback(self._to_message(partition, _faust_record(partition, delivery)))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_POLL_SECONDS):
+                await delivery.done.wait()
 
-    async def _position(self, term: object, inputs: list[TopicPartition]) -> None:
+    async def _poll(self, inputs: list[TopicPartition]) -> dict[TopicPartition, Fetched]:
+        stage = self.app.stage
+        wanted = set(filter(stage.wants, inputs))
+        if not wanted:
+            await asyncio.sleep(0.05 if inputs else _POLL_SECONDS)
+            return {}
+        fetch = await stage.consumer.poll(wanted, _POLL_SECONDS)
+        for partition, (records, end) in fetch.items():
+            if partition.topic in (stage.topics.log, stage.topics.risk, stage.topics.models):
+                kept = own_records(records, partition, stage.settings.skip_records)
+                self._count_skipped(partition, len(records) - len(kept))
+                fetch[partition] = Fetched(kept, end)
+        return fetch
+
+    async def _read_changelog(self, inputs: list[TopicPartition]) -> dict | None:
+        """Read the table's changelog and no input, which Faust resumes before it is positioned."""
+        stage = self.app.stage
+        stage.consumer.pause(*inputs)
+        active = self._get_active_partitions()  # Faust's own type, which aiokafka refuses.
+        changelogs = [p for p in stage.consumer.assignment() - set(inputs) if p in active]
+        if not changelogs:
+            await asyncio.sleep(0.02)
+            return None
+        stage.consumer.resume(*changelogs)
+        changes = {}
+        for partition, (records, end) in (await stage.consumer.poll(changelogs, 0.05)).items():
+            stage.record_progress()
+            chunks = [record for record in records if ChunkKey.parse(record.key)]
+            self._count_skipped(partition, len(records) - len(chunks))
+            changes[partition] = [
+                _faust_record(partition, c.value, c.key, c.offset) for c in chunks
+            ]
+            # Recovery ends only when it has seen the last offset, which may hold a transaction's
+            # marker or nothing at all. So that offset deletes a key that was never there.
+            if not chunks or chunks[-1].offset < end - 1:
+                changes[partition].append(_faust_record(partition, None, b"none", end - 1))
+        return changes
+
+    def _count_skipped(self, partition: TopicPartition, count: int) -> None:
+        if count:
+            log.warning("Skipped %d records of %r that we cannot use", count, partition.topic)
+            metrics.SKIPPED.labels(self.app.stage.name, partition.topic).inc(count)
+
+    async def _position(self, assignment: object, inputs: list[TopicPartition]) -> None:
         stage = self.app.stage
         consumer = stage.consumer
+
+        def is_obsolete() -> bool:
+            return consumer.current_assignment is not assignment or stage.stopping
+
         # Left unpaused, our own snapshots would be prefetched, which holds up every other fetch.
         consumer.pause(*consumer.assignment())
-        async with stage.checkpointing, stage.lock:
-            stage.live, self._delivery = False, None
+        async with stage.checkpoint_lock, stage.lock:
+            stage.is_positioned = False
+            self._delivery = None
             # It could wait on a partition that is gone, and hold up the rebalance that says so.
             assigning = asyncio.create_task(stage.assign(inputs))
-            while not (await asyncio.wait([assigning], timeout=0.1))[0]:
-                if consumer.term is not term or stage.stopping:
+            while not assigning.done():
+                await asyncio.wait([assigning], timeout=0.1)
+                if is_obsolete():
                     assigning.cancel()
             if assigning.cancelled():
                 return
             offsets = assigning.result()
             metrics.REBALANCES.labels(stage.name).inc()
-            if consumer.term is term and len(offsets) == len(inputs) and not stage.stopping:
+            if len(offsets) == len(inputs) and not is_obsolete():
                 for partition, offset in offsets.items():
                     consumer.seek(partition, offset)
                 consumer.resume(*inputs)
-                stage.live, self._term = True, term
+                stage.is_positioned = True
+                self._positioned_assignment = assignment
 
 
 class BatchTransport(driver.Transport):
     Consumer = _BatchConsumer
+
+
+def _faust_record(
+    partition: tuple[str, int], value: Any, key: bytes | None = None, offset: int = 0
+) -> ConsumerRecord:
+    return ConsumerRecord(*partition, offset, 0, 0, key, value, None, 0, 0, ())

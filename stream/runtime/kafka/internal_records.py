@@ -1,0 +1,47 @@
+"""Reading our internal topics, which another program may have written to by mistake.
+
+A record without our envelope holds nothing of ours, so it is skipped and counted. One that has
+the envelope and cannot be read may hold something, so only the operator can have it skipped.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+from stream.errors import FormatError, NewerFormatError
+from stream.records.envelope import MAGIC, unpack
+from stream.runtime.kafka.connection import place_of
+from stream.runtime.kafka.record_batches import DAMAGED
+
+
+def own_records(
+    records: list[Any], partition: tuple[str, int], skip_records: Collection[str]
+) -> list[Any]:
+    """Without those of other programs, and those that the `skip_records` setting names."""
+    kept = [record for record in records if _may_be_ours(record.value)]
+    if skip_records:
+        kept = [record for record in kept if _address_of(record, partition) not in skip_records]
+    return kept
+
+
+def unpack_record(record: Any, partition: tuple[str, int], expected: Any) -> Any:
+    try:
+        return unpack(record.value, expected, place_of(record, partition))
+    except NewerFormatError:
+        raise
+    except FormatError as error:
+        problem = str(error)
+        if record.value == DAMAGED:
+            problem = f"{place_of(record, partition)} is damaged on the broker"
+        raise FormatError(
+            f"{problem}; to go on without whatever it held, give every worker and command "
+            f"--skip-records {_address_of(record, partition)}"
+        ) from None
+
+
+def _may_be_ours(value: bytes | None) -> bool:
+    return value is not None and (value.startswith(MAGIC) or value == DAMAGED)
+
+
+def _address_of(record: Any, partition: tuple[str, int]) -> str:
+    topic, number = partition
+    return f"{topic}:{number}:{record.offset}"
