@@ -13,7 +13,8 @@ test: .venv/dev.installed
 
 # The oldest versions that pyproject.toml allows, in an environment and with kernels of their own.
 LOWEST := .venv/lowest
-LOWEST_TESTS := tests/test_settings.py tests/events tests/formats/test_formats.py tests/fuzz/test_stored.py
+LOWEST_TESTS := tests/test_settings.py tests/events/history tests/events/test_decoding.py \
+	tests/events/test_bad_records_on_kafka.py tests/formats/test_formats.py tests/fuzz/test_messages.py
 
 test-lowest: .venv/dev.installed
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)

@@ -10,7 +10,6 @@ from numpy.lib import format as npy
 from numpy.typing import DTypeLike
 
 # Booleans, numbers and bytes, little-endian. numpy itself would accept far more.
-# It is not a msgspec `pattern`, since one of those in a union corrupts memory in msgspec 0.19.
 _ITEM_TYPE = re.compile(r"[<|][biufS][1-9][0-9]{0,3}")
 _Shape = tuple[Annotated[int, msgspec.Meta(ge=0)], ...]
 
