@@ -37,7 +37,8 @@ def main():
     for number, seed in enumerate(target.seeds):
         target(seed)  # Compiles the kernels before the clock starts.
         (corpus / f"seed-{number}").write_bytes(seed)
-    _instrument()
+    # With comparisons traced, a run on stored records grows by gigabytes.
+    _instrument(trace_comparisons=arguments.target != "stored")
     flags = [
         f"-max_total_time={arguments.seconds}",
         f"-max_len={_MAX_INPUT_BYTES[arguments.target]}",
@@ -69,7 +70,7 @@ def _load(name):
     return TransactionTarget() if name == "transactions" else LabelTarget(), mutate
 
 
-def _instrument():
+def _instrument(trace_comparisons):
     """Function by function, since numba cannot compile the bytecode of an instrumented module."""
     functions = set()
     for name, module in list(sys.modules.items()):
@@ -81,7 +82,7 @@ def _instrument():
                     if inspect.isfunction(function) and function.__module__ == name:
                         functions.add(function)
     for function in functions:
-        atheris.instrument_func(function)
+        function.__code__ = atheris.patch_code(function.__code__, trace_comparisons)
 
 
 main()
