@@ -65,7 +65,7 @@ def _fraud_features(entity: str) -> tuple[Feature, ...]:
         ),
         Feature(
             "relative_rate",
-            "The same, over what its traffic would give at the overall fraud rate, shrunk to 1.",
+            "The same, over one more than its traffic would give at the overall fraud rate.",
             reason,
             only_raises_risk=True,
         ),
@@ -131,7 +131,7 @@ def _count_frauds(
             row["frauds"] += risk["card_tests"] * fade(
                 max(time - risk["last_test"], 0.0), long_window
             )
-        row["relative_rate"] = (row["frauds"] + 1) / (long_counts[i] * risk["overall_rate"] + 1)
+        row["relative_rate"] = row["frauds"] / (long_counts[i] * risk["overall_rate"] + 1)
         row["confirmed_frauds"] = risk["confirmed"]
         row["confirmed_age"] = in_days(time - risk["confirmed_since"])
 

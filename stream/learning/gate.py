@@ -25,9 +25,11 @@ def objection_to(
 
     easing = _easing(champion, as_of)
     # Wrong labels raise the champion's scores too, through risk, so first set the labels
-    # themselves against what it expected when it was made.
+    # themselves against what it expected when it was made, or what it learned from if a past
+    # attack made that higher.
     usual_fraud_rate = max(champion.reference.fraud_rate, _MIN_MEASURABLE_RATE)
-    if figures["training_fraud_rate"] > _MAX_FRAUD_GROWTH * easing * usual_fraud_rate:
+    learned_from = max(usual_fraud_rate, champion.training_fraud_rate)
+    if figures["training_fraud_rate"] > _MAX_FRAUD_GROWTH * easing * learned_from:
         return "it would multiply the fraud rate learned from; check the latest labels"
     fraud_rate = max(figures["champion_fraud_rate"], usual_fraud_rate)
     alert_rate = max(figures["champion_alert_rate"], champion.reference.alert_rate, fraud_rate)

@@ -61,6 +61,7 @@ class RefitJob:
         challenger = train(training, catalogue, self.settings, sampler.as_of)
         recent = sampler.archive.features(self.recent_rows, catalogue.names)
         challenger.reference = reference_of(challenger, catalogue, recent, self._threshold)
+        challenger.training_fraud_rate = figures["training_fraud_rate"]
         challenger = with_id(challenger)
         packed = pack(challenger, compress=True)
         figures |= self._measure(challenger, judging, recent)

@@ -8,11 +8,14 @@ from stream.events.messages import GENUINE
 from stream.features.catalogue import Catalogue
 from stream.learning.archive import Archive
 from stream.models.late_labels import Delay, Evidence
+from stream.records.schema import Schema
+from stream.settings import DAY
 
 MIN_MATURITY = 0.05  # A younger row says next to nothing.
 TIME_TOLERANCE = 1e-3  # Seconds. An age that equals a delay must not be rounded below it.
 _MAX_SCANNED = 4_000_000
 _MAX_FRAUDS = 50_000
+_ATTACK_FRAUDS = 5
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Sampler:
     def draw(self, frauds: np.ndarray, start: float, end: float) -> Sample:
         """Of the transactions in [start, end): those of `frauds`, and several others for each."""
         end = min(end, self.as_of - self.delay.quantile(MIN_MATURITY) + TIME_TOLERANCE)
+        frauds = frauds.compress(~_opens_an_attack(frauds, self.catalogue.schema))
         frauds = frauds.compress((frauds["time"] >= start) & (frauds["time"] < end))
         fraud_share = min(1.0, _MAX_FRAUDS / max(frauds.size, 1))
         fraud_numbers = frauds["number"][_hash_to_uniform(frauds) < fraud_share]
@@ -83,6 +87,26 @@ class Sampler:
         chances = np.minimum(wanted / 2 * (1 / numbers.size + risk / risk.sum()), 1)
         is_drawn = draws < chances
         return numbers[is_drawn], stride / chances[is_drawn]
+
+
+def _opens_an_attack(frauds: np.ndarray, schema: Schema) -> np.ndarray:
+    """Which frauds were the first of several clients' on one device, or the like, within a day.
+
+    Such a payment looks like any newcomer's, since the crowd has yet to come. A model that learned
+    from it would suspect every newcomer for weeks after the attack had ended.
+    """
+    opens = np.zeros(frauds.size, bool)
+    for entity in schema.entities:
+        if entity.has_fraud_rate or frauds.size < _ATTACK_FRAUDS:
+            continue
+        order = np.lexsort((frauds["transaction"], frauds["time"], frauds[entity.field]))
+        keys, times, clients = (frauds[name][order] for name in (entity.field, "time", "client"))
+        is_first = np.append(True, (keys[1:] != keys[:-1]) | (np.diff(times) > DAY))
+        first, last = slice(None, 1 - _ATTACK_FRAUDS), slice(_ATTACK_FRAUDS - 1, None)
+        is_followed = (keys[last] == keys[first]) & (times[last] - times[first] < DAY)
+        is_attack = is_followed & (clients[last] != clients[first]) & (keys[first] != 0)
+        opens[order[first][is_attack & is_first[first]]] = True
+    return opens
 
 
 def _hash_to_uniform(rows: np.ndarray) -> np.ndarray:

@@ -65,6 +65,7 @@ class Model(msgspec.Struct, forbid_unknown_fields=True):
     seen_until: float = 0.0  # It has seen no transaction after this time.
     reference: Reference | None = None
     id: int = 0
+    training_fraud_rate: float = 0.0
 
     def __post_init__(self) -> None:
         check_linear(self.linear)

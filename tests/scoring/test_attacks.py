@@ -131,3 +131,25 @@ def test_labelled_card_tests_condemn_their_device_and_not_the_merchants_regulars
     large = driver.features(transaction("large", 12, "card-y", 400, **tester))
     assert tiny["merchant_frauds"] > 10 and large["device_frauds"] > 10
     assert (large["merchant_frauds"], large["merchant_confirmed_frauds"]) == (0, 11)
+
+
+def test_an_attack_from_shared_devices_alerts_and_the_calm_after_it_does_not():
+    """Every buyer is new. For ten days, farms of devices pay for eight buyers each."""
+    rng = np.random.default_rng(0)
+    honest, farms = rng.uniform(0, 70, 14_000), rng.uniform(0, 10, 200).repeat(8)
+    days = np.concatenate([honest, farms + np.tile(np.arange(8) / 500, 200)])
+    history = pl.DataFrame(
+        {
+            "client_id": np.arange(days.size),
+            "timestamp": SCENARIO.start.timestamp() + (days * 86_400).round(),
+            "amount": rng.integers(20, 200, days.size),
+            "device_id": np.append(np.arange(honest.size), -1 - np.arange(200).repeat(8)),
+            "fraud": np.append(rng.random(honest.size) < 0.04, np.ones(farms.size, bool)),
+        }
+    )
+    scores = backtested(history)
+    is_farm = pl.col("device_id").str.starts_with("-")
+    assert scores.filter(is_farm)["alert"].mean() >= 0.5  # From each device's fifth buyer.
+    calm = scores.filter(~is_farm, pl.col("timestamp") > at(14))
+    for _, week in calm.group_by(pl.col("timestamp").dt.truncate("1w")):
+        assert 0.02 < week["fraud_probability"].mean() < 0.07 and week["alert"].mean() < 0.1
