@@ -17,18 +17,20 @@ from benchmarks.speed.clients import clients
 from benchmarks.speed.commands import commands
 from benchmarks.speed.deployment import Bench
 from benchmarks.speed.drain import OURS, RATE, ours
+from benchmarks.speed.entities import entities
 from benchmarks.speed.figures import hardware
 from benchmarks.speed.fits import fits
 from benchmarks.speed.labels import labels
 from benchmarks.speed.latency import latency
 from benchmarks.speed.learner import learner
 from benchmarks.speed.peers import peers, rates_of
+from benchmarks.speed.rules import rules
 from benchmarks.speed.soak import soak
 from benchmarks.speed.startup import startup
 from benchmarks.speed.stress import stress
 from stream.local.broker import Broker, free_port
 
-USUAL = (peers, latency, labels, clients, learner, fits, startup, stress, commands)
+USUAL = (peers, latency, labels, clients, entities, rules, learner, fits, startup, stress, commands)
 PARTS = {part.__name__: part for part in (*USUAL, ours, soak)}
 _LISTING = "\b\n" + "\n".join(f"{name:<10}{part.__doc__}" for name, part in PARTS.items())
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)

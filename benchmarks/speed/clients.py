@@ -85,22 +85,22 @@ def _crowd(count: int, rows: int) -> tuple[list[Scorer], pl.DataFrame]:
     A twin has its original's habits, so that about as many transactions raise an alert.
     """
     usual, twins, scorers = SCENARIO.clients, count // SCENARIO.clients, warm_scorers()
-    held = np.concatenate([scorer.clients.table.used for scorer in scorers])
-    keys = np.concatenate(
-        [scorer.clients.table.keys[: scorer.clients.table.size] for scorer in scorers]
-    )
+    held = np.concatenate([scorer.clients.table.used_rows for scorer in scorers])
+    keys = np.concatenate([scorer.clients.table.used_keys for scorer in scorers])
     order = np.argsort(keys)
     # The few who never paid in the history take after another client.
     originals = keys_of([f"c-{number}" for number in range(usual)])
     states = held[order[np.searchsorted(keys[order], originals) % keys.size]]
     for scorer in scorers:
-        scorer.clients.keep(np.zeros(scorer.clients.table.size, bool))
+        scorer.clients.table.retain(np.zeros(scorer.clients.table.size, bool))
     for twin in range(twins):
         keys = keys_of([f"c-{number}-{twin}" for number in range(usual)])
         for scorer in scorers:
             own = shard_of(keys, len(scorers)) == scorer.shard
-            places = scorer.clients.table.place_all(keys[own])
+            places = scorer.clients.table.insert(keys[own])
             scorer.clients.table.rows[places] = states[own]
+            scorer.clients.usage.insert(keys[own])
+            scorer.population.known_clients.insert(keys)
     twin = pl.struct("client_id", pl.col("timestamp").dt.date()).hash() % twins
     frame = transactions(rows).with_columns(client_id=pl.format("{}-{}", "client_id", twin))
     return scorers, messages_of(frame)

@@ -91,7 +91,7 @@ def _write(folder: Path, count: int) -> dict[str, Figures]:
                 share = (copy + np.arange(rows.size) / rows.size) / copies
                 rows["time"] = START.timestamp() + share * ARCHIVE_DAYS * DAY
                 rows["client_since"] = START.timestamp()
-                sequence = copy * rows.size
+                sequence = learner.progress.sequences.get(scored.shard, 0)
                 learner.add_scored(msgspec.structs.replace(scored, rows=rows, sequence=sequence))
                 labels.append(own := LABEL.blank(fraud.sum()))
                 own["transaction"], own["outcome"] = rows["transaction"][fraud], FRAUD

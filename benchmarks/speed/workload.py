@@ -16,11 +16,12 @@ import polars as pl
 from stream.events.frames import labels_of, transactions_of
 from stream.learning.learner import Learner
 from stream.offline.simulator import Scenario, traffic
+from stream.records.batches import arrivals_by_shard
 from stream.records.envelope import pack, unpack
-from stream.records.log import Arrivals, ScoringConfig
+from stream.records.log import ScoringConfig
 from stream.records.scored import LABEL, Scored
 from stream.records.text import keys_of
-from stream.records.transactions import shard_of
+from stream.records.transactions import Transactions, shard_of
 from stream.scoring.scorer import Scorer, Snapshot
 from stream.settings import Settings
 
@@ -86,14 +87,14 @@ def label_messages_of(frame: pl.DataFrame) -> pl.DataFrame:
     return dated.select(value=label.struct.json_encode().cast(pl.Binary), key=None, partition=0)
 
 
+def batch_of(frame: pl.DataFrame, settings: Settings = SETTINGS) -> Transactions:
+    return transactions_of(_with_currency(frame), settings)
+
+
 def score(scorers: Sequence[Scorer], frame: pl.DataFrame) -> Iterator[Scored]:
-    """With no broker, a shard at a time."""
-    batch, config = transactions_of(_with_currency(frame), SETTINGS), ScoringConfig.of(SETTINGS)
-    shards = shard_of(batch.rows["client"], len(scorers))
-    for scorer in scorers:
-        yield scorer.score(
-            Arrivals(config, batch.take(np.flatnonzero(shards == scorer.shard)))
-        ).scored
+    """With no broker."""
+    for shard, arrivals in arrivals_by_shard(batch_of(frame), ScoringConfig.of(SETTINGS)):
+        yield scorers[shard].score(arrivals).scored
 
 
 def warm_scorers() -> list[Scorer]:

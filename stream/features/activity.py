@@ -22,6 +22,7 @@ from stream.features.family import (
     kernel,
 )
 from stream.features.windows import KEPT, WINDOW_WORDS, inlined, signed
+from stream.records.prefetch import prefetch_ahead
 from stream.records.rows import Column, RowType
 from stream.records.schema import Entity
 from stream.records.text import keys_of
@@ -143,6 +144,7 @@ def observe(
     """
     blank = np.zeros(1, entities.dtype)
     for number, index in enumerate(indices):
+        prefetch_ahead(entities, indices, number)
         i, column = divmod(start + number, keys.shape[1])
         if keys[i, column] == 0:
             continue

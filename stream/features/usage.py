@@ -5,6 +5,7 @@ import numpy as np
 from stream.features.facts import Facts, plural
 from stream.features.family import Context, Family, Feature, kernel
 from stream.features.windows import KEPT
+from stream.records.prefetch import prefetch_ahead
 from stream.records.rows import Column
 from stream.records.schema import Entity
 
@@ -36,6 +37,7 @@ def _count(
     visits: np.ndarray, keys: np.ndarray, indices: np.ndarray, used: np.ndarray, counts: np.ndarray
 ) -> None:
     for i, index in enumerate(indices):
+        prefetch_ahead(used, indices, i)
         tag = np.uint32(keys[i]) | np.uint32(1)  # Never 0, which marks a free place.
         if visits[i]["earlier"] == 0:
             used[index, :] = 0

@@ -7,6 +7,7 @@ faded weight, and moves no clock back.
 import numpy as np
 
 from stream.features.family import kernel
+from stream.records.prefetch import prefetch_ahead
 from stream.records.rows import Column
 from stream.settings import DAY
 
@@ -45,6 +46,7 @@ def record_visits(
     """
     visits = np.empty(indices.size, VISIT)
     for i, index in enumerate(indices):
+        prefetch_ahead(clients, indices, i)
         client = clients[index]
         time = transactions[i]["time"]
         if client["transactions"] and time - client["last_seen"] > client_ttl:

@@ -8,6 +8,7 @@ from numba import njit
 
 from stream.errors import FormatError
 from stream.records.arrays import check_array
+from stream.records.prefetch import LOOK_AHEAD, prefetch_row
 from stream.records.rows import RowType
 
 _MIN_CAPACITY = 1_024
@@ -151,10 +152,19 @@ def _slot_of(slots: np.ndarray, keys: np.ndarray, key: np.uint64) -> np.int64:
     return slot
 
 
+@njit(cache=True, inline="always")
+def _prefetch_probes(slots: np.ndarray, keys: np.ndarray, wanted: np.ndarray, i: int) -> None:
+    """The slot of a key that is far ahead, and what the slot of a nearer one points to."""
+    last, mask = wanted.size - 1, slots.size - 1
+    prefetch_row(slots, np.int64(wanted[min(i + 2 * LOOK_AHEAD, last)]) & mask)
+    prefetch_row(keys, slots[np.int64(wanted[min(i + LOOK_AHEAD, last)]) & mask])
+
+
 @njit(cache=True, nogil=True)
 def _find(slots: np.ndarray, keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     indices = np.empty(wanted.size, np.int64)
     for i, key in enumerate(wanted):
+        _prefetch_probes(slots, keys, wanted, i)
         indices[i] = slots[_slot_of(slots, keys, key)]
     return indices
 
@@ -163,6 +173,7 @@ def _find(slots: np.ndarray, keys: np.ndarray, wanted: np.ndarray) -> np.ndarray
 def _insert(slots: np.ndarray, keys: np.ndarray, size: int, wanted: np.ndarray) -> tuple:
     indices = np.empty(wanted.size, np.int64)
     for i, key in enumerate(wanted):
+        _prefetch_probes(slots, keys, wanted, i)
         slot = _slot_of(slots, keys, key)
         if slots[slot] < 0:
             if size == keys.size:

@@ -77,7 +77,7 @@ class Kernel:
 
     def changed(self) -> bytes:
         """The state of the client that was just scored, for an engine that stores it by key."""
-        clients = self._scorer.clients
+        clients = self._scorer.clients.table
         return clients.rows.take(clients.find(self._clients)).tobytes()
 
     def snapshot(self) -> bytes:
