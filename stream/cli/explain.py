@@ -20,16 +20,13 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
 @with_settings("archive")
 def explain(settings: Settings, transaction_id: str, client: str | None, as_json: bool) -> None:
-    """Why a transaction scored as it did. Reads the learner's archive."""
+    """Why a transaction was scored and decided as it was. Reads the learner's archive."""
     from stream.learning.explanation import explain_transaction
 
     found = explain_transaction(settings.data_dir, transaction_id, client)
     if as_json:
         click.echo(msgspec.json.encode(found))
         return
-    decision = "alert" if found.alert else "no alert"
-    if not found.alert and found.fraud_probability > found.threshold:
-        decision += ", since alerts_per_day kept larger expected losses"
     merchant = f" at merchant {found.merchant_id}" if found.merchant_id else ""
     ids = {"device": found.device_id, **found.entities}
     lines = [
@@ -37,8 +34,9 @@ def explain(settings: Settings, transaction_id: str, client: str | None, as_json
         + when(found.timestamp.timestamp()),
         *(f"With {entity} {id_}" for entity, id_ in ids.items() if id_),
         f"Fraud probability {found.fraud_probability:.2%} "
-        f"against a threshold of {found.threshold:.2%}: {decision}",
+        f"against a threshold of {found.threshold:.2%}: {_alert_words(found)}",
         f"Model {found.model}; intensity probability {found.intensity_probability:.3%}",
+        *_decision_lines(found),
         "",
         *_reason_lines(found),
         "",
@@ -72,3 +70,24 @@ def _feature_lines(found: "Explanation") -> Iterator[str]:
         with_unit = "missing" if value is None else f"{shown} {found.units.get(name, '')}"
         contribution = f"{found.contributions[name]:+.2f}" if found.contributions[name] else ""
         yield f"  {name:<30}{with_unit:<32}{contribution}".rstrip()
+
+
+def _decision_lines(found: "Explanation") -> list[str]:
+    """There are none for a transaction that was scored before there were decisions."""
+    if not found.decision:
+        return []
+    width = max(map(len, found.rules), default=0)
+    return [
+        "",
+        f"Decision: {found.decision}. The model alone: {found.model_decision}.",
+        *(
+            f"  {name:<{width}}  {text or 'the learner has not read this rule'}"
+            for name, text in found.rule_texts.items()
+        ),
+    ]
+
+
+def _alert_words(found: "Explanation") -> str:
+    if found.alert_dropped:
+        return "no alert, since alerts_per_day kept larger expected losses"
+    return "alert" if found.alert else "no alert"

@@ -155,7 +155,15 @@ class Archive:
     def text(self, number: int) -> tuple[Extent, list[str]]:
         """A row's text fields, with the extent that names them and its features."""
         segment, _, segment_rows = next(self._locate(np.array([number])))
-        return segment.extent, segment.text(segment_rows).rows()[0]
+        (fields,) = segment.text(segment_rows).rows()
+        return segment.extent, fields[: len(segment.extent.schema.text_fields)]
+
+    def matches(self, number: int) -> tuple[str, ...]:
+        """The names of the lists and the rules that matched a row."""
+        segment, _, segment_rows = next(self._locate(np.array([number])))
+        (fields,) = segment.text(segment_rows).rows()
+        names = "".join(fields[len(segment.extent.schema.text_fields) :])
+        return tuple(names.split(",")) if names else ()
 
     def _load_last_segment(self) -> None:
         last = self.segments[-1] if self.segments else None

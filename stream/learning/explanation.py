@@ -1,5 +1,6 @@
 """Everything that the archive knows of one transaction. It can be read while the learner runs."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,9 +15,13 @@ from stream.learning.archive import Archive
 from stream.learning.join import Join
 from stream.learning.ledger import Ledger
 from stream.models.logistic import logit
+from stream.records.decisions import APPROVE, DECISIONS, NOT_RECORDED, REVIEW, Decision, Rule
+from stream.records.schema import CLIENT, Schema
 from stream.records.text import keys_of
+from stream.scoring.decider import list_names, rank_of
 from stream.scoring.model import load_model
 from stream.scoring.reasons import explainer_of
+from stream.scoring.rules.files import describe_rule
 
 _REASONS = 6
 _CLIENTS_NAMED = 5
@@ -39,6 +44,11 @@ class Explanation(msgspec.Struct):
     intensity_probability: float
     threshold: float
     alert: bool
+    alert_dropped: bool  # By the daily cap.
+    decision: Decision | None  # The first release made none.
+    model_decision: Decision | None  # Before the rules, the lists and the daily cap.
+    rules: tuple[str, ...]
+    rule_texts: dict[str, str | None]  # None for a rule that the learner has not read.
     model: str
     reasons: list[Reason]
     base_log_odds: float  # With all the contributions, they give the probability's log odds.
@@ -73,6 +83,7 @@ def explain_transaction(
             )
         (row,) = archive.rows(numbers)
         labels = ledger.labels(key)
+        rules_then = ledger.rules(int(row["rules_id"]))
         model = ledger.model(int(row["model"])) if row["model"] else load_model(None)
     if not model:
         raise InputError("the learner has not yet read the model that scored it; try again")
@@ -84,6 +95,12 @@ def explain_transaction(
     explainer = explainer_of(extent.schema, extent.names)
     facts = explainer.facts(row, features[:, 0], text)
     contributions = model.contributions(extent.names, features)[:, 0]
+    matched = archive.matches(int(numbers[0]))
+    rules = [rule for rule in rules_then if rule.name in matched]
+    texts = _list_texts(extent.schema, fields) | {rule.name: describe_rule(rule) for rule in rules}
+    by_name = {rule.name: rule for rule in rules}
+    known_matches = [by_name.get(name, name) for name in matched if name in texts]
+    is_known = len(known_matches) == len(matched)
     return Explanation(
         transaction_id=fields["transaction_id"],
         client_id=fields["client_id"],
@@ -95,8 +112,13 @@ def explain_transaction(
         intensity_probability=float(row["intensity_probability"]),
         threshold=round(float(row["threshold"]), 7),
         alert=bool(row["alert"]),
+        alert_dropped=_was_alert_dropped(row, matched, rules if is_known else None),
+        decision=_decision(row["decision"]),
+        model_decision=_decision(row["model_decision"]),
+        rules=matched,
+        rule_texts={name: texts.get(name) for name in matched},
         model=model.name,
-        reasons=explainer.reasons(facts, contributions, limit=_REASONS),
+        reasons=explainer.reasons(facts, contributions, known_matches, _REASONS),
         base_log_odds=float(logit(row["fraud_probability"]) - contributions.sum()),
         contributions=dict(zip(extent.names, contributions.tolist(), strict=True)),
         units=explainer.units(facts),
@@ -107,6 +129,35 @@ def explain_transaction(
             if join.number_of(label) == numbers[0]
         ],
     )
+
+
+def _decision(code: int) -> Decision | None:
+    return None if code == NOT_RECORDED else DECISIONS[code]
+
+
+def _list_texts(schema: Schema, fields: dict[str, str]) -> dict[str, str]:
+    """What a match of each list means for a transaction with these fields."""
+    texts = {}
+    for entity in (CLIENT, *schema.entities):
+        block, allow = list_names([entity])
+        subject = f"{entity.name} {fields[entity.field]!r}"
+        texts[block] = f"decline, as {subject} was on the block list"
+        texts[allow] = f"approve, as {subject} was on the allow list"
+    return texts
+
+
+def _was_alert_dropped(row: np.void, matched: Sequence[str], rules: list[Rule] | None) -> bool:
+    """`rules` are those that matched, or None if they are not known."""
+    if row["alert"]:
+        return False
+    if row["decision"] == NOT_RECORDED:
+        return bool(row["fraud_probability"] > row["threshold"])
+    if row["decision"] != APPROVE:
+        return True
+    if rules is None or any(name.startswith("allow:") for name in matched):
+        return False
+    ranks = [row["model_decision"], *(rank_of(rule) for rule in rules if not rule.shadow)]
+    return bool(max(ranks) == REVIEW)
 
 
 def _key_of(what: str, given_id: str) -> np.ndarray:

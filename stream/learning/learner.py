@@ -21,11 +21,14 @@ from stream.learning.schedule import Schedule
 from stream.learning.volume import STRAY_GAP, Volumes
 from stream.models.late_labels import Delay
 from stream.records.control import Pin, Refit, Verdict
+from stream.records.decisions import Rulebook
 from stream.records.risk import RISK, Risk, Stamp
 from stream.records.schema import CLIENT, Schema
 from stream.records.scored import SCORED, Scored
 from stream.scoring.active_model import ActiveModel
 from stream.scoring.model import Model, load_model
+from stream.scoring.rules.built_in import rules_in_force
+from stream.scoring.rules.matcher import rules_id
 from stream.settings import DAY, Settings
 
 _RISK_ROWS_PER_RECORD = 4_000
@@ -54,6 +57,7 @@ class Learner:
         self.active_model = ActiveModel()
         self.delay = Delay.estimate(np.zeros(0), np.zeros(0))
         self._schedule = Schedule(settings.refit_interval)
+        self.keep_rules(Rulebook())
         self.take_over(epoch=0)
 
     def take_over(self, epoch: int) -> None:
@@ -182,6 +186,11 @@ class Learner:
             self._schedule.last_refit = max(self._schedule.last_refit, record.verdict.as_of)
         if record.model:
             self.ledger.keep_model(load_model(record.model).id, record.model)
+
+    def keep_rules(self, rulebook: Rulebook) -> None:
+        """For `explain`. The built-in rules are kept too, since a release may change them."""
+        rules = rules_in_force(rulebook)
+        self.ledger.keep_rules(rules_id(rules), rules)
 
     def recent_rows(self) -> np.ndarray:
         """The numbers of rows spread over about the last day, or further back if those are few."""

@@ -1,4 +1,4 @@
-"""The learner's small records, in SQLite: labels, models, and how far everything has got.
+"""The learner's small records, in SQLite: labels, models, rules, and how far everything has got.
 
 All changes since the last `commit` are one transaction, so they are saved together or not at all.
 The SQL needs nothing newer than SQLite 3.27, and none of its optional parts.
@@ -17,6 +17,7 @@ from stream.errors import FormatError, InputError, NewerFormatError
 from stream.events.messages import GENUINE, DeadLetter
 from stream.learning.disk import damage_error, disk_error
 from stream.learning.segments import Extent
+from stream.records.decisions import Rule, Rulebook
 from stream.records.envelope import pack, unpack
 from stream.records.migrations import LABEL_CHECKSUM, LEDGER_SCRIPTS
 from stream.records.scored import SEVERAL_CLIENTS, UNNAMED_CLIENT
@@ -97,6 +98,15 @@ class Ledger:
     def forget_model(self, model_id: int) -> None:
         self._run("DELETE FROM models WHERE id = ?", model_id)
         self._has_forgotten = True
+
+    def keep_rules(self, rules_id: int, rules: tuple[Rule, ...]) -> None:
+        self._run("REPLACE INTO rules VALUES (?, ?)", rules_id, pack(Rulebook(rules=rules)))
+
+    def rules(self, rules_id: int) -> tuple[Rule, ...]:
+        """Empty if they were not kept."""
+        found = self._run("SELECT packed FROM rules WHERE id = ?", rules_id)
+        with self._explaining_errors():
+            return unpack(found[0][0], Rulebook, "a set of rules").rules if found else ()
 
     def add_labels(self, labels: Iterable[tuple[Entry, DeadLetter | None]]) -> None:
         """Each with the dead letter that it becomes if it turns out to be ambiguous."""

@@ -76,6 +76,7 @@ class Segment:
         return _map(self.path(name), *self.layout()[name])
 
     def text(self, rows: np.ndarray) -> Text:
+        """The schema's text fields, and then `rules`, which the first release did not store."""
         ends = self.part("ends")
         starts = np.where(rows > 0, ends[rows - 1], 0)
         return Text.gather(self.part("text"), starts, ends[rows])
@@ -195,6 +196,7 @@ class GrowingSegment(Segment):
         text = scored.text
         if scored.schema.text_fields != extent.schema.text_fields:
             text = text.rearranged(positions(extent.schema.text_fields, scored.schema.text_fields))
+        text = text.beside(scored.rules)
 
         new_rows = slice(extent.count, extent.count + len(scored))
         new_text = slice(extent.text_bytes, extent.text_bytes + text.buffer.size)

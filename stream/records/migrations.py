@@ -74,6 +74,7 @@ LEDGER_SCRIPTS = (
     );
     DROP TABLE labels_1;
     """,
+    "CREATE TABLE rules (id INTEGER PRIMARY KEY, packed BLOB);",
 )
 
 

@@ -69,6 +69,13 @@ class Text(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
         """With these fields in this order. -1 stands for an empty one."""
         return Text(*_take_fields(self.buffer, self.bounds, fields))
 
+    def beside(self, other: "Text") -> "Text":
+        """Each row's fields, and then those of the same row of `other`."""
+        count = self.bounds.size - 1
+        alternating = np.arange(2 * count).reshape(2, count).T.ravel()
+        both = Text.concatenate([self, other]).take(alternating)
+        return Text(both.buffer, both.bounds[::2].copy())
+
     def joined_by_group(self, rows: np.ndarray, groups: np.ndarray, count: int) -> "Text":
         """Of text with one field: for each of `count` groups, its rows with commas between.
 

@@ -34,6 +34,7 @@ from stream.records.control import (
     SchemaChange,
     Verdict,
 )
+from stream.records.decisions import Rulebook
 from stream.records.envelope import pack, unpack
 from stream.records.scored import FIRST_CLIENT, FeatureRecord, Labels, Scored
 from stream.runtime import metrics
@@ -206,6 +207,8 @@ class LearnerStage(Stage):
             self._learner.add_labels(message.rows)
         elif isinstance(message, Refit | Pin):
             self._learner.follow(message)
+        elif isinstance(message, Rulebook):
+            self._learner.keep_rules(message)
         elif isinstance(message, SchemaChange):
             self._schema = self._schema.merge(message.schema)
             self._learner.use_schema(self._schema.as_used_with(self.settings))
