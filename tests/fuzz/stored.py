@@ -25,14 +25,11 @@ from stream.records.log import LogRecord
 from stream.records.scored import Scored
 from stream.scoring.model import Model
 from stream.scoring.outputs import to_json
-from stream.scoring.rules.conditions import ConditionError
 from stream.scoring.scorer import Scorer, Snapshot
 from stream.settings import Settings
 from tests.formats import test_formats, write_samples
 
 _HEADER = struct.Struct("<2sB?I")
-# A rule's condition is parsed, and so refused, only when it is first used.
-_REFUSALS = (FormatError, ConditionError)
 _NUMBERS = [0, 1, -1, 2, 31, 32, 255, 256, 2**31 - 1, 2**32, 2**63 - 1, -(2**63), 2**64 - 1]
 _FLOATS = [0.0, -1.0, 5e-324, 1e30, 1e300, -1e300, math.inf, -math.inf, math.nan]
 _OTHERS = [
@@ -86,7 +83,7 @@ class StoredTarget:
         """Returns whether the record was accepted."""
         recipe = Recipe(data)
         version, body, expected = recipe.one_of(self._samples)
-        with np.errstate(all="ignore"), contextlib.suppress(*_REFUSALS):
+        with np.errstate(all="ignore"), contextlib.suppress(FormatError):
             self._use(unpack(_damaged_record(version, body, recipe), expected), expected)
             return True
         return False

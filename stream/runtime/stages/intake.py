@@ -21,13 +21,13 @@ from stream.errors import ClusterError
 from stream.events.decoding import TransactionDecoder, kinds_seen
 from stream.events.extraction import dead_letter
 from stream.events.messages import DeadLetter
-from stream.records.batches import split_to_fit
+from stream.records.batches import arrivals_by_shard
 from stream.records.control import Deployment, ModelRecord, Pin, Refit
 from stream.records.envelope import pack
-from stream.records.log import Arrivals, ScoringConfig
+from stream.records.log import ScoringConfig
 from stream.records.risk import Risk
 from stream.records.schema import Schema
-from stream.records.transactions import Transactions, shard_of
+from stream.records.transactions import Transactions
 from stream.runtime import metrics
 from stream.runtime.kafka.internal_records import unpack_record
 from stream.runtime.kafka.sender import Sender
@@ -267,13 +267,8 @@ class IntakeStage(Stage):
         batch, order = released
         self._written_at = time.monotonic()
         sources = tuple(self._sources[partition].name for partition in self._source_numbers)
-        shards = shard_of(batch.rows["client"], self._config.shards)[order]
-        for shard in range(self._config.shards):
-            rows = order[shards == shard]
-            if rows.size:
-                pieces = split_to_fit(batch.take(rows))
-                packed = [pack(Arrivals(self._config, piece, sources)) for piece in pieces]
-                await self.sender.send(self.topics.log, shard, packed)
+        for shard, arrivals in arrivals_by_shard(batch.take(order), self._config, sources):
+            await self.sender.send(self.topics.log, shard, [pack(arrivals)])
 
     async def _forward(self, partition: TopicPartition, records: list[Any]) -> None:
         """Risk, models and pins go to every shard unchanged. Their stamps expose a repeat."""

@@ -6,10 +6,11 @@ from functools import lru_cache
 import msgspec
 import numpy as np
 
+from stream.errors import FormatError
 from stream.records.decisions import Rule
 from stream.records.schema import Schema
 from stream.records.scored import Scored
-from stream.scoring.rules.conditions import Compiler
+from stream.scoring.rules.conditions import Compiler, ConditionError
 from stream.scoring.rules.fields import fields_of, read_fields
 from stream.scoring.rules.program import INSTRUCTION, Op, run
 
@@ -20,7 +21,10 @@ class Matcher:
         compiler = Compiler(fields_of(schema), strict=False)
         instructions = []
         for number, rule in enumerate(rules):
-            instructions += [*compiler.compile(rule.when), (Op.STORE, number, 0.0)]
+            try:
+                instructions += [*compiler.compile(rule.when), (Op.STORE, number, 0.0)]
+            except ConditionError as error:  # `rules apply` stores no such rule.
+                raise FormatError(f"the stored rule {rule.name!r} cannot be read {error}") from None
         self._instructions = np.array(instructions, INSTRUCTION)
         self._inputs = compiler.inputs
 
