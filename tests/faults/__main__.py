@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from tests.faults.trial import trial
+from tests.faults.trial import named_schedules, schedules, trial
 
 
 @click.command()
@@ -17,12 +17,15 @@ from tests.faults.trial import trial
 @click.option("--transactions", type=click.IntRange(1_000), default=500_000, show_default=True)
 @click.option("--seed", type=int, default=1, show_default=True)
 @click.option("--brokers", type=click.Choice([1, 3]), default=1, show_default=True)
-def main(faults, transactions, seed, brokers):
+@click.option("--only", multiple=True, help='Strike just this fault, such as "learner full disk".')
+def main(faults, transactions, seed, brokers, only):
     """Strike a loaded pipeline with faults, and check that nothing was lost or counted twice."""
     directory, started = Path(tempfile.mkdtemp(prefix="fraud-stream-faults-")), time.monotonic()
     click.echo(f"Logs and data are in {directory}, and are kept if the run fails.")
     with trial(directory, transactions, seed, brokers) as run:
-        run.run(faults, seed, click.echo)
+        run.run(
+            named_schedules(run, only, seed) if only else schedules(run, faults, seed), click.echo
+        )
         audit = run.audit().everything()
     sent = {
         "transactions": transactions,
@@ -32,6 +35,7 @@ def main(faults, transactions, seed, brokers):
     }
     for title, figures in (
         (f"{run.struck.total()} faults, seed {seed}, brokers {brokers}", run.struck),
+        ("Writes after which a learner was killed", run.learner_writes),
         ("Sent", sent),
         ("Found", audit.figures),
         ("Must be zero", audit.wrong),

@@ -23,9 +23,14 @@ class _Score(msgspec.Struct):
 class Audit:
     """`figures` says what was seen. `problems` counts each way in which the promise was broken."""
 
-    def __init__(self, pipeline, load, scorer, learner):
-        self.pipeline, self.load, self.scorer, self.learner = pipeline, load, scorer, learner
-        self.figures, self.wrong = {}, Counter()
+    def __init__(self, trial, scorer, learner):
+        self.trial = trial
+        self.pipeline = trial.pipeline
+        self.load = trial.load
+        self.scorer = scorer
+        self.learner = learner
+        self.figures = {}
+        self.wrong = Counter()
 
     def everything(self):
         self.outputs()
@@ -33,7 +38,7 @@ class Audit:
         self.dead_letters()
         self.clients()
         self.labels()
-        self.logs()
+        self.workers()
         return self
 
     @property
@@ -103,7 +108,9 @@ class Audit:
             self.figures[name] = found = int(self.learner.metric(gauge))
             self.wrong[f"{name} too many or too few"] = abs(found - expected)
 
-    def logs(self):
+    def workers(self):
+        self.wrong["workers that exited by themselves"] = len(self.trial.supervisor.unplanned)
+        self.wrong["failed /healthz probes during an outage"] = self.trial.failed_probes
         logs = [worker.log for worker in self.pipeline.workers]
         self.wrong["logs with a traceback"] = sum("Traceback" in log.read_text() for log in logs)
 
@@ -128,9 +135,11 @@ class Audit:
 
     def _succession(self, models):
         """`models` decided a shard's rows, in order. Neither stamps nor data may go back."""
-        said = (unpack(record.value(), ModelRecord) for record in self.pipeline.stream("models"))
+        messages = (
+            unpack(record.value(), ModelRecord) for record in self.pipeline.stream("models")
+        )
         ages = {0: ((-1, 0), 0.0)}  # The prior.
-        for refit in said:
+        for refit in messages:
             if isinstance(refit, Refit) and refit.model:
                 ages.setdefault(load_model(refit.model).id, (refit.stamp, refit.verdict.as_of))
         self.figures["models promoted"] = len(ages) - 1

@@ -5,6 +5,8 @@ import time
 
 from tests.pipeline import Worker, eventually
 
+LONGEST_WAIT = 600  # Seconds. It may span the longest outage.
+
 
 class Slot:
     """A place for one worker. Hold `lock` to end it on purpose."""
@@ -14,15 +16,15 @@ class Slot:
         self.lock, self.retired = threading.RLock(), False
         self.start()
 
-    def start(self):
-        self.worker = Worker(self.pipeline, self.role, self.settings)
+    def start(self, module="stream"):
+        self.worker = Worker(self.pipeline, self.role, self.settings, module)
         self.pipeline.workers.append(self.worker)
 
     def ready(self):
-        def story():
+        def describe():
             return f"the {self.role} to be ready; see {self.worker.log}"
 
-        eventually(lambda: self.worker.get("/readyz")[0] == 200, 240, story)
+        eventually(lambda: self.worker.get("/readyz")[0] == 200, LONGEST_WAIT, describe)
         return self.worker
 
 
@@ -53,7 +55,7 @@ class Supervisor:
     def stop(self, slot):
         """With SIGTERM."""
         if slot.worker.stop():
-            self._note(slot)
+            self._record_exit(slot)
 
     def retire(self, slot):
         with slot.lock:
@@ -66,11 +68,11 @@ class Supervisor:
             for slot in self._slots:
                 if slot.lock.acquire(blocking=False):
                     if not slot.retired and slot.worker.process.poll() is not None:
-                        self._note(slot)
+                        self._record_exit(slot)
                         slot.start()
                     slot.lock.release()
 
-    def _note(self, slot):
+    def _record_exit(self, slot):
         worker = slot.worker
-        last_words = "".join(worker.log.read_text().splitlines()[-1:])
-        self.unplanned.append(f"{slot.role}, status {worker.process.returncode}: {last_words}")
+        last_line = "".join(worker.log.read_text().splitlines()[-1:])
+        self.unplanned.append(f"{slot.role}, status {worker.process.returncode}: {last_line}")

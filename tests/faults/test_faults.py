@@ -6,16 +6,19 @@ import json
 import numpy as np
 import pytest
 
+from stream.records.control import ModelRecord, Refit
 from stream.records.envelope import pack, unpack
 from stream.records.scored import FeatureRecord
-from tests.faults.trial import trial
+from stream.scoring.model import load_model
+from tests.faults.trial import schedules, trial
 from tests.pipeline import eventually
+from tests.runtime.cluster import Cluster
 
 
 @pytest.fixture(scope="module")
 def struck(tmp_path_factory):
     with trial(tmp_path_factory.mktemp("faults"), transactions=40_000, seed=2) as made:
-        made.run(faults=6, seed=2)
+        made.run(schedules(made, faults=6, seed=2))
         yield made
 
 
@@ -50,14 +53,27 @@ def test_the_audit_notices_what_was_forged(struck):
     for kind in ("scores", "alerts"):
         message = json.loads(pipeline.records(kind)[0].value())
         pipeline.produce(kind, [message | {"fraud_probability": 0.5}], key="client_id")
-    scored = unpack(pipeline.records("features")[0].value(), FeatureRecord)
-    scored.sequence += 40_000  # Its first rows, by the prior, as if they were scored again last.
-    pipeline.produce("features", [pack(scored)])
+    # A shard's last rows are scored again by a trained model, and then its first by the prior.
+    first, *_, last = (
+        unpack(record.value(), FeatureRecord)
+        for record in pipeline.records("features")
+        if record.partition() == 0
+    )
+    messages = (unpack(record.value(), ModelRecord) for record in pipeline.records("models"))
+    promoted = next(m for m in messages if isinstance(m, Refit) and m.model)
+    last.rows["model"] = load_model(promoted.model).id
+    last.sequence += 40_000
+    first.sequence += 120_000
+    for scored in (last, first):
+        Cluster(pipeline).write("features", 0, pack(scored))
     pipeline.produce("transactions", [b"uncalled for"])
     eventually(lambda: any(d["size"] == 12 for d in pipeline.read("dead-letters")))
     with pipeline.workers[0].log.open("a") as log:
         log.write("Traceback (most recent call last):\n")
+    struck.supervisor.slots("learner")[0].worker.kill()
+    eventually(lambda: struck.supervisor.unplanned)
     assert audit.everything().problems.keys() >= {
+        "workers that exited by themselves",
         "repeated scores that differ",
         "repeated alerts that differ",
         "transactions that moved state twice",

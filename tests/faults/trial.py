@@ -6,57 +6,77 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
-from stream.local.broker import Broker, free_port
-from tests.brokers import three_brokers
+from tests.brokers import extra_broker, single_broker, three_brokers
 from tests.faults.audit import Audit
 from tests.faults.faults import SESSION, Brokers, Learners, Scorers
 from tests.faults.load import Load
 from tests.faults.supervisor import Supervisor
 from tests.pipeline import Pipeline, eventually
+from tests.runtime.cluster import Cluster
+
+TARGETS = (Brokers, Learners, Scorers)
+_ALERTS_NODE = 9
 
 
 class Trial:
-    def __init__(self, supervisor, brokers, load):
-        self.supervisor, self.brokers, self.load = supervisor, brokers, load
-        self.pipeline, self.struck = supervisor.pipeline, Counter()
+    """`alerts_broker` joins the cluster only for a trial that takes a partition offline."""
 
-    def run(self, faults, seed, say=lambda line: None):
+    def __init__(self, supervisor, brokers, alerts_broker, load):
+        self.supervisor = supervisor
+        self.pipeline = supervisor.pipeline
+        self.brokers = brokers
+        self.alerts_broker = alerts_broker
+        self.load = load
+        self.struck = Counter()
+        self.learner_writes = Counter()
+        self.failed_probes = 0
+
+    def run(self, schedules, report=lambda line: None):
+        """`schedules` has the kinds of fault for each target, in order."""
         for slot in [self.supervisor.add(role) for role in ("scorer", "learner")]:
             slot.ready()
-        shares = {Brokers: round(0.15 * faults), Learners: round(0.35 * faults)}
-        shares[Scorers] = faults - sum(shares.values())
-        left = dict(shares)
+        if any("partition_offline" in kinds for kinds in schedules.values()):
+            self._move_alerts_to_their_own_broker()
+        remaining = {target: len(kinds) for target, kinds in schedules.items()}
+        total = sum(remaining.values())
 
-        def strike(kind_of_lane):
-            lane = kind_of_lane(self.supervisor, self.brokers, seed)
+        def strike(target):
             try:
-                for kind in lane.schedule(shares[kind_of_lane]):
-                    lane.strike(kind)
-                    self.struck[name := f"{lane.role} {kind.replace('_', ' ')}"] += 1
-                    left[kind_of_lane] -= 1
-                    say(f"{time.strftime('%X')} {self.struck.total()}/{faults} {name}")
+                for kind in schedules[target]:
+                    target.strike(kind)
+                    name = name_of(target, kind)
+                    self.struck[name] += 1
+                    remaining[target] -= 1
+                    report(f"{time.strftime('%X')} {self.struck.total()}/{total} {name}")
             finally:
-                left[kind_of_lane] = 0
+                remaining[target] = 0
 
         with ThreadPoolExecutor(4) as pool:
-            sending = pool.submit(self.load.send, self.pipeline, lambda: sum(left.values()))
-            for work in [*(pool.submit(strike, lane) for lane in shares), sending]:
+            sending = pool.submit(self.load.send, self.pipeline, lambda: sum(remaining.values()))
+            for work in [*(pool.submit(strike, target) for target in schedules), sending]:
                 work.result()
         self._come_to_rest()
 
     def audit(self):
         workers = (self.supervisor.slots(role)[0].ready() for role in ("scorer", "learner"))
-        return Audit(self.pipeline, self.load, *workers)
+        return Audit(self, *workers)
+
+    def _move_alerts_to_their_own_broker(self):
+        """Their one partition has its only replica there. No alert has been written yet."""
+        self.alerts_broker.start()
+        cluster = Cluster(self.pipeline)
+        cluster.delete("alerts")
+        cluster.create_on("alerts", [_ALERTS_NODE])
 
     def _come_to_rest(self):
         """If it never does, the audit says what is missing."""
 
-        def learned():
+        def labels_are_right():
             audit = self.audit()
             audit.labels()
             return not audit.problems and "Learning as" in audit.learner.log.read_text()
 
-        def told():
+        def clients_are_right():
             audit = self.audit()
             audit.clients()
             return not audit.problems
@@ -65,8 +85,28 @@ class Trial:
             slot.ready()
             self.supervisor.retire(slot)
         with contextlib.suppress(AssertionError):
-            eventually(learned, 120 + self.load.count / 20_000)
-            eventually(told, 60)
+            eventually(labels_are_right, 120 + self.load.count / 20_000)
+            eventually(clients_are_right, 60)
+
+
+def name_of(target, kind):
+    return f"{target.role} {kind.replace('_', ' ')}"
+
+
+def schedules(trial, faults, seed):
+    counts = {Brokers: round(0.15 * faults), Learners: round(0.35 * faults)}
+    counts[Scorers] = faults - sum(counts.values())
+    targets = {kind(trial, seed): count for kind, count in counts.items()}
+    return {target: target.schedule(count) for target, count in targets.items()}
+
+
+def named_schedules(trial, names, seed):
+    chosen = {}
+    for target in (kind(trial, seed) for kind in TARGETS):
+        kinds = target.kinds + target.slow_kinds
+        chosen[target] = [kind for kind in kinds if name_of(target, kind) in names]
+    assert sum(map(len, chosen.values())) == len(set(names)), f"no such fault among {names}"
+    return chosen
 
 
 @contextmanager
@@ -75,8 +115,11 @@ def trial(directory, transactions, seed, brokers=1):
         if brokers == 3:
             cluster = stack.enter_context(three_brokers(directory))
         else:
-            cluster = [stack.enter_context(Broker(directory / "broker", free_port()))]
+            cluster = [stack.enter_context(single_broker(directory / "broker"))]
+        alerts_broker = extra_broker(directory / "alerts-broker", cluster[0], _ALERTS_NODE)
+        stack.callback(alerts_broker.stop, grace=0)
         addresses = ",".join(broker.address for broker in cluster)
         settings = {"session_timeout": f"{SESSION}s", "snapshot_interval": "4s"}
         pipeline = stack.enter_context(Pipeline(addresses, directory, **settings))
-        yield Trial(stack.enter_context(Supervisor(pipeline)), cluster, Load(transactions, seed))
+        supervisor = stack.enter_context(Supervisor(pipeline))
+        yield Trial(supervisor, cluster, alerts_broker, Load(transactions, seed))
