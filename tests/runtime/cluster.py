@@ -1,7 +1,10 @@
 """What an operator does to a pipeline's topics."""
 
+import asyncio
 from contextlib import closing
 
+from aiokafka import AIOKafkaProducer
+from aiokafka.record.util import calc_crc32c
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import (
     AdminClient,
@@ -64,6 +67,21 @@ class Cluster:
         producer = Producer({"bootstrap.servers": self.pipeline.brokers})
         producer.produce(self.topic(kind), value, key, partition, **options)
         assert producer.flush(60) == 0
+
+    def write_with_bad_header(self, kind, value, key=None):
+        """To partition 0, with a header key that is not UTF-8. Python's clients write no such
+        key, so the bytes of a finished batch are changed."""
+
+        async def send():
+            async with AIOKafkaProducer(bootstrap_servers=self.pipeline.brokers) as producer:
+                batch = producer.create_batch()
+                batch.append(timestamp=None, key=key, value=value, headers=[("<placeholder>", b"")])
+                data = bytearray(batch._build()).replace(b"<placeholder>", b"\xff" * 13)
+                data[17:21] = calc_crc32c(bytes(data[21:])).to_bytes(4, "big")
+                batch._buffer = bytes(data)
+                await (await producer.send_batch(batch, self.topic(kind), partition=0))
+
+        asyncio.run(send())
 
     def open_transaction(self, kind, value, key=None):
         """Writes to partition 0. Returns the producer, which has yet to commit or abort."""

@@ -28,7 +28,6 @@ from tests.runtime.traffic import (
 
 SMALL = {"max.message.bytes": 262_144}
 NO_TIMESTAMP = -1
-NOT_UTF8 = [(b"\xff\xfe", b"value")]
 
 
 @pytest.fixture(scope="module")
@@ -86,9 +85,9 @@ def test_a_record_with_no_timestamp_from_before_the_first_start_is_scored(runnin
 
 def test_a_header_key_that_is_not_utf8_is_no_obstacle(running, worker, cluster):
     sent = payment("header", "header")
-    cluster.write("transactions", 0, json.dumps(sent), headers=NOT_UTF8)
+    cluster.write_with_bad_header("transactions", json.dumps(sent).encode())
     scores_of(running, [sent])
-    cluster.write("labels", 0, json.dumps(label("header", "fraud", 100)), headers=NOT_UTF8)
+    cluster.write_with_bad_header("labels", json.dumps(label("header", "fraud", 100)).encode())
     eventually(lambda: client(worker, "header")["last_fraud"])
 
 
@@ -191,7 +190,7 @@ def test_another_programs_records_on_internal_topics_are_skipped_and_counted(
     running, worker, cluster
 ):
     for kind in ("log", "risk", "models"):
-        cluster.write(kind, 0, b'{"hello": "world"}', "stranger", headers=NOT_UTF8)
+        cluster.write_with_bad_header(kind, b'{"hello": "world"}', b"stranger")
         cluster.write(kind, 0, None, "tombstone")
     cluster.open_transaction("log", b"aborted").abort_transaction(60)
     for stage, kind in (("scorer", "log"), ("intake", "risk"), ("intake", "models")):
