@@ -87,7 +87,7 @@ def _built_in_rules() -> str:
 
 
 def _topics() -> str:
-    settings, rows = Settings(), []
+    settings, rows = Settings(shards=2), []
     for topic in Topics(settings).plan():
         count = "`shards`" if topic.partitions == settings.shards else str(topic.partitions)
         policy = topic.policy or "any"

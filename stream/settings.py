@@ -65,7 +65,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     scores_topic: Annotated[str, about("kafka", "Where every score goes.")] = "scores"
     alerts_topic: Annotated[str, about("kafka", "Where alerts go.")] = "alerts"
     dead_letters_topic: Annotated[str, about("kafka", "Where refused records go.")] = "dead-letters"
-    shards: Annotated[int, about("kafka", "The most scorers that can share the work. Fixed when the deployment is created.", ge=1, le=256)] = 4
+    shards: Annotated[Annotated[int, Meta(ge=1, le=256)] | None, about("kafka", "The most scorers that can share the work. Fixed when the deployment is created. Unset: 1 for a new deployment, and an existing one keeps its count.")] = None
     replication: Annotated[Annotated[int, Meta(ge=1)] | None, about("kafka", "Replicas of the topics that we create. Unset: 3, or every broker if there are fewer.")] = None
     tls: Annotated[bool, about("kafka", "Connect with TLS. Any TLS file implies it.")] = False
     tls_ca_file: Annotated[Path | None, about("kafka", "The authority that signed the brokers' certificates. Unset: the system's.")] = None
@@ -207,8 +207,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return kinds
 
     @property
+    def shard_count(self) -> int:
+        return self.shards or 1
+
+    @property
     def clients_per_shard(self) -> int:
-        return self.max_clients or _DEFAULT_MAX_CLIENTS // self.shards
+        return self.max_clients or _DEFAULT_MAX_CLIENTS // self.shard_count
 
     @property
     def label_delay_range(self) -> tuple[float, float]:

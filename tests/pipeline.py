@@ -94,6 +94,7 @@ class Pipeline:
             "name": self.name,
             "data_dir": directory / "data",
             "session_timeout": "6s",
+            "shards": 4,
             **{f"{topic.replace('-', '_')}_topic": self.topic(topic) for topic in PUBLIC},
             **settings,
         }
@@ -113,7 +114,8 @@ class Pipeline:
 
     def environment(self, **settings):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("FRAUD_STREAM_")}
-        ours = {f"FRAUD_STREAM_{k.upper()}": str(v) for k, v in (self.settings | settings).items()}
+        given = self.settings | settings
+        ours = {f"FRAUD_STREAM_{k.upper()}": str(v) for k, v in given.items() if v is not None}
         return inherited | ours
 
     def start(self, role="all", **settings):

@@ -23,6 +23,7 @@ from benchmarks.speed.fits import fits
 from benchmarks.speed.labels import labels
 from benchmarks.speed.latency import latency
 from benchmarks.speed.learner import learner
+from benchmarks.speed.memory import memory
 from benchmarks.speed.peers import peers, rates_of
 from benchmarks.speed.rules import rules
 from benchmarks.speed.soak import soak
@@ -31,7 +32,7 @@ from benchmarks.speed.stress import stress
 from stream.local.broker import Broker, free_port
 
 USUAL = (peers, latency, labels, clients, entities, rules, learner, fits, startup, stress, commands)
-PARTS = {part.__name__: part for part in (*USUAL, ours, soak)}
+PARTS = {part.__name__: part for part in (*USUAL, ours, soak, memory)}
 _LISTING = "\b\n" + "\n".join(f"{name:<10}{part.__doc__}" for name, part in PARTS.items())
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _POSITIVE = click.FloatRange(0, min_open=True)
@@ -52,7 +53,7 @@ _POSITIVE = click.FloatRange(0, min_open=True)
     help="The other engines' Python. Bytewax needs 3.12 or earlier.",
 )
 def main(names: tuple[str, ...], json_file: Path | None, chart: Path | None, **how: Any) -> None:
-    """Measure on a local Kafka, and print Markdown. By default, all parts but `ours` and `soak`."""
+    """Measure on a local Kafka, and print Markdown. `ours`, `soak` and `memory` must be named."""
     parts = [PARTS[name] for name in names] or USUAL
     for option, given, needed in (("--chart", chart, peers), ("--profile", how["profile"], ours)):
         if given and needed not in parts:

@@ -52,8 +52,8 @@ class Bench:
 class Deployment(Pipeline):
     def __init__(self, bench: Bench, **settings: Any) -> None:
         super().__init__(bench.brokers, bench.folder(), **settings)
-        if "session_timeout" not in settings:
-            del self.settings["session_timeout"]  # The tests shorten it.
+        for set_by_tests in {"session_timeout", "shards"} - set(settings):
+            del self.settings[set_by_tests]
         self._client = {"bootstrap.servers": self.brokers, "log_level": 2}
         self._consumers: list[Consumer] = []
         self._partitions: dict[str, list[int]] = {}

@@ -33,8 +33,8 @@ def entities(bench: Bench) -> Iterator[Table]:
     frame = frame.with_columns(**ids)
     table = Table("Entities", "Microseconds a payment, over the second half of the payments.")
     for _ in range(bench.runs):
-        usual = _time(frame, Settings(shards=1))
-        more = _time(frame, Settings(shards=1, entities=tuple(_DECLARED)))
+        usual = _time(frame, Settings())
+        more = _time(frame, Settings(entities=tuple(_DECLARED)))
         table.add("Merchant and device", usual)
         table.add(f"And {len(_DECLARED)} declared", more)
         table.add("Each declared", {key: (more[key] - usual[key]) / len(_DECLARED) for key in more})
@@ -67,7 +67,7 @@ def _time_one_of_many_shards(frame: pl.DataFrame) -> float:
 def _one_off_devices(count: int) -> Table:
     """All within a day, so that only `max_entities` limits them."""
     table = Table("One-off devices", "One run. The memory is what the process has grown by.")
-    config, random = ScoringConfig.of(Settings(shards=1)), np.random.default_rng(0)
+    config, random = ScoringConfig.of(Settings()), np.random.default_rng(0)
     population, process = Population(SavedPopulation()), psutil.Process()
     resident_before, step = process.memory_info().rss, count // 100
     for seen in range(step, count + 1, step):

@@ -56,11 +56,11 @@ def drain_features(bench: Bench, scored: Deployment) -> Figures:
     rows = [(record.value(), None, record.partition()) for record in records]
     messages = pl.DataFrame(rows, ["value", "key", "partition"], orient="row")
     with bench.deployment(session_timeout=LONG_SESSION) as deployment:
-        deployment.send("features", messages[: SETTINGS.shards])
+        deployment.send("features", messages[: SETTINGS.shard_count])
         worker = deployment.start("learner").ready(PATIENCE)
         deployment.wait_for_learner()
         with frozen(worker.process):
-            deployment.send("features", rest := messages[SETTINGS.shards :])
+            deployment.send("features", rest := messages[SETTINGS.shard_count :])
             cpu = cpu_seconds(worker.process)
         deployment.wait_for_learner()
         cpu, resident = cpu_seconds(worker.process) - cpu, resident_mb(worker.process)

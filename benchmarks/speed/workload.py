@@ -68,7 +68,7 @@ def backlog(count: int) -> pl.DataFrame:
 def messages_of(frame: pl.DataFrame) -> pl.DataFrame:
     """Each transaction's value, its key, and the partition that is also its client's shard."""
     fields = frame.drop("fraud", "label_timestamp").with_columns(_ISO_TIME)
-    shards = shard_of(keys_of(frame["client_id"].to_list()), SETTINGS.shards)
+    shards = shard_of(keys_of(frame["client_id"].to_list()), SETTINGS.shard_count)
     return fields.select(
         value=pl.struct(pl.all()).struct.json_encode().cast(pl.Binary),
         key=pl.col("client_id").cast(pl.Binary),
@@ -100,7 +100,7 @@ def score(scorers: Sequence[Scorer], frame: pl.DataFrame) -> Iterator[Scored]:
 def warm_scorers() -> list[Scorer]:
     return [
         Scorer(shard, unpack((warm_state() / str(shard)).read_bytes(), Snapshot))
-        for shard in range(SETTINGS.shards)
+        for shard in range(SETTINGS.shard_count)
     ]
 
 
@@ -124,7 +124,7 @@ def warm_state() -> Path:
 
 def _live_through_history(directory: Path) -> list[Scorer]:
     """Unlike a backtest, this updates the risk only daily and fits one model, at the end."""
-    scorers, waiting = [Scorer(shard) for shard in range(SETTINGS.shards)], LABEL.blank(0)
+    scorers, waiting = [Scorer(shard) for shard in range(SETTINGS.shard_count)], LABEL.blank(0)
     with closing(Learner(directory, SETTINGS)) as learner:
         for day in islice(traffic(SCENARIO), HISTORY_DAYS):
             for scored in score(scorers, day):

@@ -50,8 +50,8 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 500m, memory: 2Gi}
-            limits: {memory: 2Gi}
+            requests: {cpu: 500m, memory: 4Gi}
+            limits: {memory: 12Gi} # Every table at its default limit, during a snapshot.
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -29,6 +29,7 @@ def bootstrap(file: Path, settings: Settings) -> None:
     from stream.offline.replay import Replay
     from stream.runtime.kafka.jobs import on_kafka
     from stream.runtime.kafka.sender import Sender
+    from stream.runtime.kafka.topics import with_shard_count
     from stream.runtime.seeding import Seeding
 
     async def seed(history: History, replay: Replay, seeding: Seeding) -> None:
@@ -50,10 +51,11 @@ def bootstrap(file: Path, settings: Settings) -> None:
                 raise InputError(
                     f"the history ends on {history.end:%Y-%m-%d}, which is still to come"
                 )
-            replay = Replay(Path(folder), settings, settings.shards)
+            settled = await with_shard_count(history.settings_with_kinds())
+            replay = Replay(Path(folder), settings, settled.shard_count)
             with closing(replay.learner):
                 async with Sender(settings) as sender:
-                    await seed(history, replay, Seeding(history.settings_with_kinds(), sender))
+                    await seed(history, replay, Seeding(settled, sender))
         clients = sum(scorer.clients.table.size for scorer in replay.scorers)
         return f"{clients:,} clients and the model {replay.learner.active_model.model.name}"
 

@@ -39,15 +39,15 @@ class ScoringConfig(msgspec.Struct, frozen=True, array_like=True, forbid_unknown
         """`schema` is by default the one that the settings give."""
         return cls(
             schema=schema or Schema.of(settings),
-            shards=settings.shards,
+            shards=settings.shard_count,
             policy=Policy.of(settings),
             adaptive_intensity=settings.intensity == "adaptive",
             short_window=float(settings.short_window),
             long_window=float(settings.long_window),
             client_ttl=float(settings.client_ttl),
             max_clients=settings.clients_per_shard,
-            max_recent_ids=settings.max_recent_ids // settings.shards,
-            max_entities=max(settings.max_entities // settings.shards, 1_024),
+            max_recent_ids=settings.max_recent_ids // settings.shard_count,
+            max_entities=max(settings.max_entities // settings.shard_count, 1_024),
         )
 
 

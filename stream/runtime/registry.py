@@ -113,12 +113,12 @@ async def open_deployment(settings: Settings) -> Deployment:
     is_new = registry.deployment is None
     while not registry.deployment:
         now = time.time()
-        created = Deployment(now, settings.shards, settings.start_time(now), own_schema)
+        created = Deployment(now, settings.shard_count, settings.start_time(now), own_schema)
         await publish(settings, created, output_headers(settings))
         registry = await Registry.read(settings)
 
     deployment = registry.deployment
-    if deployment.shards != settings.shards:
+    if deployment.shards != settings.shard_count:
         raise ClusterError(
             f"this deployment was created with {deployment.shards} shards; set --shards to match"
         )

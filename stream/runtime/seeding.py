@@ -43,7 +43,7 @@ class Seeding:
                 f"deployment {self._settings.name!r} has already run or been bootstrapped; "
                 "to replace it, stop it, add --take-over, and give a new --name here and to `run`"
             )
-        for shard in range(self._settings.shards):
+        for shard in range(self._settings.shard_count):
             await self._sender.send(self._topics.log, shard, [pack(Seeded())])
         await self._sender.wait_for_acknowledgements()
 

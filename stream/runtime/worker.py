@@ -32,6 +32,7 @@ from stream.runtime.kafka.outages import (
 from stream.runtime.kafka.reachability import ConnectionCheck
 from stream.runtime.kafka.sender import Sender
 from stream.runtime.kafka.snapshots import Snapshots
+from stream.runtime.kafka.topics import with_shard_count
 from stream.runtime.logs import set_up_logging
 from stream.runtime.registry import open_deployment
 from stream.runtime.stages.intake import IntakeStage
@@ -112,6 +113,7 @@ class Worker:
 
         async def connect() -> Deployment:
             await connection_check.run()
+            self._settings = await with_shard_count(self._settings)
             deployment = await open_deployment(self._settings)
             await sender.start()
             return deployment

@@ -38,7 +38,7 @@ class SampleDeployment(Pipeline):
     under any other name it would read Kafka from the start, as an upgraded learner does not."""
 
     def __init__(self, brokers, directory, sample, checkout=None):
-        super().__init__(brokers, directory, alerts_per_day=8)
+        super().__init__(brokers, directory, alerts_per_day=8, shards=None)
         self.sample = sample
         self.checkout = checkout
         self.name = f"upgrade-{sample.parent.name}"

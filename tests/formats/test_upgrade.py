@@ -42,16 +42,14 @@ def facts_of(clients):
     return {name: {fact: view[fact] for fact in CLIENT_FACTS} for name, view in clients.items()}
 
 
-def without_wording(explanations):
-    """A reason may be reworded, but keeps its feature, its value and its contribution."""
-    return {
-        name: explanation | {"reasons": [without_text(r) for r in explanation["reasons"]]}
-        for name, explanation in explanations.items()
-    }
-
-
-def without_text(reason):
-    return {key: value for key, value in reason.items() if key != "text"}
+def assert_explanations_agree(found, released):
+    """Reasons may be chosen and worded anew, but each feature keeps its value and contribution."""
+    for name, explanation in released.items():
+        facts = {key: value for key, value in explanation.items() if key != "reasons"}
+        assert_agrees(found[name], facts, name)
+        for reason in explanation["reasons"]:
+            contribution = found[name]["contributions"][reason["feature"]]
+            assert round(contribution, 3) == reason["contribution"], (name, reason)
 
 
 def counts_of(gauges):
@@ -175,7 +173,7 @@ def test_the_list_of_models_keeps_its_history(scoring, expected):
 
 
 def test_the_archive_gives_the_same_features_scores_and_labels(learning, expected):
-    assert_agrees(learning["explanations"], without_wording(expected["learning"]["explanations"]))
+    assert_explanations_agree(learning["explanations"], expected["learning"]["explanations"])
 
 
 def test_the_learners_gauges_agree(learning, expected):
@@ -214,7 +212,7 @@ def test_clients_and_their_past_transactions_are_known_after_a_stop_and_start(
 
 def test_the_archive_is_whole_after_a_stop_and_start(labelled, restarted, expected):
     assert counts_of(restarted["gauges"]) == counts_of(labelled["gauges"])
-    assert_agrees(restarted["explanations"], without_wording(expected["learning"]["explanations"]))
+    assert_explanations_agree(restarted["explanations"], expected["learning"]["explanations"])
 
 
 def test_the_pin_holds_after_a_stop_and_start(restarted, expected):
@@ -250,4 +248,4 @@ def test_a_learner_with_an_empty_data_dir_rebuilds_the_same_archive(
     assert counts_of(deployment.gauges()) == counts
     assert deployment.learner.stop() == 0  # It saves, for `explain` to read.
     explanations = deployment.explanations(data_dir=tmp_path)
-    assert_agrees(explanations, without_wording(expected["learning"]["explanations"]))
+    assert_explanations_agree(explanations, expected["learning"]["explanations"])

@@ -12,8 +12,10 @@ import pytest
 import yaml
 
 from stream.cli.main import commands
+from stream.records.log import ScoringConfig
 from stream.runtime.kafka.topics import Topics
 from stream.runtime.worker import STOP_SECONDS
+from stream.scoring.scorer import Scorer
 from stream.settings import ENVIRONMENT_PREFIX, Duration, Settings, load_settings
 from tests.operations.tools import ROOT, run
 
@@ -150,6 +152,22 @@ def test_every_selector_finds_the_pods_it_is_meant_for(manifests):
     assert chosen(specs["NetworkPolicy"]["podSelector"]["matchLabels"]) == both
     if "PodMonitor" in specs:
         assert chosen(specs["PodMonitor"]["selector"]["matchLabels"]) == both
+
+
+def test_a_scorers_memory_limit_holds_full_tables_during_a_snapshot(manifests):
+    """The peak is under four times the rows: the tables, their copy, and its encodings."""
+    config, scorer = ScoringConfig.of(Settings()), Scorer()
+    limits = {
+        scorer.clients.table: config.max_clients,
+        scorer.clients.usage: config.max_clients,
+        scorer.population.known_clients: config.max_clients,
+        scorer.risks.table: config.max_clients // 2,
+        scorer.population.entities: config.max_entities,
+        scorer.duplicates.recent_ids: config.max_recent_ids,
+    }
+    rows = sum((table.rows.itemsize + 8) * limit for table, limit in limits.items())
+    (container,) = one(manifests, "Deployment")["spec"]["template"]["spec"]["containers"]
+    assert int(container["resources"]["limits"]["memory"].removesuffix("Gi")) * 2**30 > 4 * rows
 
 
 @pytest.mark.parametrize("manifests", ["with every component"], indirect=True)

@@ -77,6 +77,16 @@ def test_a_changed_shard_count_is_refused(mapped):
     assert "has 4 partitions where 8 are needed" in error_line(mapped.start("scorer", shards=8))
 
 
+def test_a_deployment_keeps_its_shard_count_without_being_told(mapped):
+    assert mapped.start("scorer", shards=None).ready().stop() == 0
+    assert Cluster(mapped).partitions("log") == 4
+
+
+def test_a_new_deployment_has_one_shard(pipeline):
+    pipeline.start("scorer", shards=None).ready()
+    assert Cluster(pipeline).partitions("log") == 1
+
+
 def test_a_second_learner_on_one_disk_is_refused(mapped):
     assert "another learner is using" in error_line(mapped.start("learner"))
 

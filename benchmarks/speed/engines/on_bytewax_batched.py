@@ -43,7 +43,7 @@ class Source(FixedPartitionedSource):
         self._job = job
 
     def list_parts(self) -> list[str]:
-        return list(map(str, range(Settings().shards)))
+        return list(map(str, range(Settings().shard_count)))
 
     def build_part(self, step_id: str, for_part: str, resume_state: int | None) -> Fetches:
         return Fetches(self._job, int(for_part), resume_state or 0)

@@ -11,7 +11,7 @@ from stream.settings import Settings
 
 
 async def main(job: Job) -> None:
-    shards = Settings().shards
+    shards = Settings().shard_count
     app = faust.App(
         job.name,
         broker=f"kafka://{job.brokers}",

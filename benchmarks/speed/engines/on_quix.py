@@ -26,7 +26,7 @@ def main(job: Job) -> None:
         broker_availability_timeout=0,  # Two checks fewer for each event.
         loglevel="WARNING",
     )
-    kernels = [Kernel(job, shard) for shard in range(Settings().shards)]
+    kernels = [Kernel(job, shard) for shard in range(Settings().shard_count)]
 
     def score(value: bytes, state: State) -> list[Run]:
         kernel = kernels[message_context().partition]

@@ -92,13 +92,13 @@ class Routes:
             client_id = read_id(request.match_info["id"])
         except Refusal as refusal:
             return _error(400, f"client id: {refusal.detail}")
-        number = int(shard_of(keys_of([client_id]), self._settings.shards)[0])
-        shards = next(
-            (stage.shards for stage in self._stages if isinstance(stage, ScorerStage)), {}
-        )
-        if number not in shards:
+        stage = next((stage for stage in self._stages if isinstance(stage, ScorerStage)), None)
+        if not stage:
+            return _error(421, "this worker holds no shard")
+        number = int(shard_of(keys_of([client_id]), stage.settings.shard_count)[0])
+        if number not in stage.shards:
             return _error(421, f"this client is in shard {number}, which this worker does not hold")
-        view = view_client(shards[number].scorer, client_id, self._settings)
+        view = view_client(stage.shards[number].scorer, client_id, self._settings)
         if not view:
             return _error(404, "no such client has been seen")
         return web.Response(body=msgspec.json.encode(view), content_type="application/json")

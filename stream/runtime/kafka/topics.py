@@ -59,7 +59,7 @@ class Topics:
         )
 
     def plan(self) -> list[Topic]:
-        shards = self._settings.shards
+        shards = self._settings.shard_count
         long_retention = self._settings.retention
         plan = [
             Topic(self.transactions, shards, policy="delete"),
@@ -132,6 +132,15 @@ class Topics:
             await asyncio.sleep(0.05)
 
 
+async def with_shard_count(settings: Settings) -> Settings:
+    """Where `shards` is unset, a deployment whose log exists has a shard for each partition."""
+    if settings.shards:
+        return settings
+    async with admin_client(settings) as admin:
+        log_partitions = (await list_partitions(admin)).get(Topics(settings).log)
+    return settings.replace(shards=len(log_partitions)) if log_partitions else settings
+
+
 def _internal(
     name: str, partitions: int, policy: Literal["delete", "compact"], retention: float = 0.0
 ) -> Topic:
@@ -172,7 +181,7 @@ def _check_partition_count(topic: Topic, count: int) -> None:
     if topic.exact and count != topic.partitions:
         raise ClusterError(
             f"topic {topic.name!r} has {count} partitions where {topic.partitions} are needed; "
-            "the shard count is fixed when a deployment is created, so set --shards to match"
+            "the shard count is fixed when a deployment is created, so leave --shards unset"
         )
 
 
