@@ -1,4 +1,4 @@
-"""Print each alert with its reasons, until Ctrl-C."""
+"""Print each alert with its decision, its rules and its reasons, until Ctrl-C."""
 
 import json
 import os
@@ -16,7 +16,8 @@ try:
             if record.error():
                 raise KafkaException(record.error())
             alert = json.loads(record.value())
-            why = "; ".join(reason["text"] for reason in alert["reasons"])
-            print(f"{alert['transaction_id']} {alert['fraud_probability']:.1%} {why}", flush=True)
+            why = "; ".join(alert["rules"] + [reason["text"] for reason in alert["reasons"]])
+            score = f"{alert['fraud_probability']:.1%} {alert['decision']}"
+            print(f"{alert['transaction_id']} {score}: {why}", flush=True)
 except KeyboardInterrupt:
     consumer.close()

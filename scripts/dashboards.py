@@ -79,6 +79,29 @@ def _fraud() -> Json:
         ],
         [
             chart(
+                "Decisions, a minute",
+                about(m.DECISIONS),
+                {"{{decision}}": f"60 * {rate(m.DECISIONS, 'decision')}"},
+            ),
+            chart(
+                "Matches, a minute",
+                about(m.MATCHES),
+                {"{{rule}}": f"60 * {rate(m.MATCHES, 'rule')}"},
+            ),
+            ranking(
+                "Top rules and lists",
+                about(m.MATCHES),
+                f"round({total(m.MATCHES, 'rule')})",
+                "rule",
+            ),
+            chart(
+                "Version of the rules",
+                about(m.RULES_VERSION),
+                {"shard {{shard}}": latest(m.RULES_VERSION, "shard")},
+            ),
+        ],
+        [
+            chart(
                 "Value at risk, a minute",
                 about(m.VALUE_AT_RISK),
                 {"at risk": f"60 * {rate(m.VALUE_AT_RISK)}"},

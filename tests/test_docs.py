@@ -17,6 +17,7 @@ from tests.operations.tools import ROOT, tool
 from tests.pipeline import Pipeline, eventually
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+LIVE_PAGES = ("README.md", "docs/models.md", "docs/decisions.md")
 FILE_PAGES = ("docs/backtest.md", "docs/history-files.md", "docs/compare-and-tune.md")
 
 
@@ -50,6 +51,8 @@ class Terminal(contextlib.ExitStack):
         )
         for name in ("history.csv", "export.csv"):
             frame.write_csv(folder / name)
+        (folder / "rules.toml").write_text("".join(blocks("docs/decisions.md", "toml")))
+        (folder / "merchants.csv").write_text("merchant\nm-1\nm-2\n")
 
     def type(self, line):
         """The output. A command that runs until Ctrl-C is left running once it has started."""
@@ -77,18 +80,20 @@ class Terminal(contextlib.ExitStack):
         return outputs[-1]
 
 
-def test_a_newcomer_can_follow_the_readme_and_then_roll_back_a_model(tmp_path):
+def test_a_newcomer_can_follow_the_readme_and_then_roll_back_a_model_and_apply_rules(tmp_path):
     tool("kcat")
     with (
         Broker(tmp_path / "kafka", free_port()) as broker,
         Terminal(tmp_path, broker.address) as terminal,
     ):
-        said = "".join(map(terminal.type, commands("README.md") + commands("docs/models.md")))
+        said = "".join(map(terminal.type, (line for page in LIVE_PAGES for line in commands(page))))
     for words in (
         "Is it worth it?",
         '"model":"stack-',
         "Transaction t-1 by client c-7",
         "Pinned stack-",
+        "Applied as version 2",
+        "Blocked 2 merchant ids",
     ):
         assert words in said
 
@@ -105,7 +110,7 @@ def test_the_examples_on_files_run(page, broker, tmp_path):
 
 def test_no_page_has_a_command_that_these_tests_leave_out():
     pages = {str(page.relative_to(ROOT)) for page in PAGES if commands(page)}
-    assert pages == {"README.md", "docs/models.md", *FILE_PAGES}
+    assert pages == {*LIVE_PAGES, *FILE_PAGES}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -20,11 +20,17 @@ COMMANDS = (
     "tune",
     "model",
     "explain",
+    "rules",
+    "block",
+    "allow",
+    "unlist",
+    "lists",
 )
+_SHARED_MODULES = {"block": "lists", "allow": "lists", "unlist": "lists"}
 
 
 class Commands(click.Group):
-    """Each command is the function of its name in the module of its name."""
+    """Each command is the function of its name in the module of its name or a shared one."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -32,7 +38,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        return getattr(importlib.import_module(f"stream.cli.{cmd_name}"), cmd_name)
+        module = _SHARED_MODULES.get(cmd_name, cmd_name)
+        return getattr(importlib.import_module(f"stream.cli.{module}"), cmd_name)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

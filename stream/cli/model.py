@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from stream.cli.author import author_option
 from stream.cli.options import with_settings
+from stream.cli.registry import read_registry
 from stream.display import printable, when
 from stream.errors import InputError
 from stream.settings import Settings
@@ -22,12 +24,16 @@ def model() -> None:
 @with_settings("kafka")
 def list_models(settings: Settings) -> None:
     """Every challenger and its verdict, oldest first."""
-    registry = _read(settings)
+    registry = read_registry(settings)
     deciding = registry.active_model.model.name
     for verdict in (refit.verdict for refit in registry.refits):
         mark, name = "*" if verdict.model == deciding else " ", verdict.model or "(none)"
         outcome = "promoted" if verdict.promoted else "rejected"
         click.echo(f"{mark} {name:<18} {when(verdict.as_of)}  {outcome}: {verdict.reason}")
+    last_pin = registry.last_pin
+    if last_pin and last_pin.author:  # The first release recorded none.
+        change = "Pinned" if last_pin.model else "Unpinned"
+        click.echo(f"{change} by {printable(last_pin.author)} at {when(last_pin.time)}.")
     click.echo(_deciding(registry))
 
 
@@ -38,7 +44,7 @@ def show(settings: Settings, wanted: str | None) -> None:
     """A model's verdict, figures and parts. By default, the one that is deciding."""
     from stream.scoring.model import load_model
 
-    registry = _read(settings)
+    registry = read_registry(settings)
     if not wanted and not registry.active_model.model.id:
         click.echo(_deciding(registry))
         return
@@ -68,38 +74,33 @@ def show(settings: Settings, wanted: str | None) -> None:
 
 @model.command()
 @click.argument("wanted", metavar="MODEL")
+@author_option
 @with_settings("kafka")
-def pin(settings: Settings, wanted: str) -> None:
+def pin(settings: Settings, wanted: str, author: str) -> None:
     """Make a promoted model decide until `unpin`. MODEL may be `previous`."""
     from stream.runtime.kafka.jobs import on_kafka
 
-    registry = _read(settings)
+    registry = read_registry(settings)
     refit = registry.previous() if wanted == "previous" else registry.find(wanted)
     if not refit.model:
         raise InputError(
             f"{refit.verdict.model} was rejected and not kept; pin one that was promoted"
         )
-    on_kafka(settings, lambda: registry.pin(settings, refit.model))
+    on_kafka(settings, lambda: registry.pin(settings, refit.model, author))
     click.echo(f"Pinned {refit.verdict.model}. Refits go on, but decide nothing until `unpin`.")
 
 
 @model.command()
+@author_option
 @with_settings("kafka")
-def unpin(settings: Settings) -> None:
+def unpin(settings: Settings, author: str) -> None:
     """Let the newest promoted model decide again."""
     from stream.runtime.kafka.jobs import on_kafka
 
-    registry = _read(settings)
-    on_kafka(settings, lambda: registry.pin(settings, None))
+    registry = read_registry(settings)
+    on_kafka(settings, lambda: registry.pin(settings, None, author))
     registry.active_model.pinned = None
     click.echo(_deciding(registry))
-
-
-def _read(settings: Settings) -> "Registry":
-    from stream.runtime.kafka.jobs import on_kafka
-    from stream.runtime.registry import Registry
-
-    return on_kafka(settings, lambda: Registry.read(settings))
 
 
 def _deciding(registry: "Registry") -> str:

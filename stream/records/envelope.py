@@ -75,6 +75,22 @@ def unpack(data: bytes | None, expected: Any, what: str = "a stored record") -> 
         raise FormatError(f"{what} cannot be read: {error}") from None
 
 
+def unpack_flat(values: list[bytes], kind: type[Record]) -> list[Any] | None:
+    """Many records of a kind that has only single values, several times faster than `unpack`.
+
+    None unless every one is whole, uncompressed and of the present version.
+    """
+    version = VERSIONS[kind.__name__]
+    bodies = [value[_HEADER.size :] for value in values]
+    for value, body in zip(values, bodies, strict=True):
+        if not value.startswith(_HEADER.pack(MAGIC, version, False, zlib.crc32(body))):
+            return None
+    try:
+        return list(map(_decoder(kind).decode, bodies))
+    except _MALFORMED:
+        return None
+
+
 def _open(data: bytes) -> tuple[int, Any]:
     """The version, and the body once it is checked and decompressed."""
     if len(data) < _HEADER.size or not data.startswith(MAGIC):

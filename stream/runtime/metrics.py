@@ -36,6 +36,9 @@ DEAD_LETTERS = _counter("dead_letters_total", "Records refused.", "cause")
 TRANSACTIONS = _counter("transactions_total", "Transactions scored.")
 DUPLICATES = _counter("duplicates_total", "Transactions dropped because their id had been seen.")
 ALERTS = _counter("alerts_total", "Alerts sent, by the feature that weighed most.", "reason")
+DECISIONS = _counter("decisions_total", "Transactions scored, by their decision.", "decision")
+MATCHES = _counter("matches_total", "Transactions that a rule matched, also in shadow, or a list such as `block:device`. A removed rule's series ends.", "rule")
+RULES_VERSION = _gauge("rules_version", "The version of the rules that a shard decides by. 0 until some are applied.", "shard")
 EXPECTED_FRAUDS = _counter("expected_frauds_total", "The sum of the fraud probabilities.")
 VALUE_AT_RISK = _counter("value_at_risk_total", "The expected loss of the alerts, in the main currency.")
 LATENCY = _histogram("latency_seconds", "From reaching Kafka to being scored, for the oldest transaction of each batch.", (0.005, 0.01, 0.02, 0.035, 0.05, 0.1, 0.25, 1, 5, 30, 300))
@@ -64,7 +67,7 @@ DRIFT = _gauge("drift_index", "The population stability index of the score or a 
 MISSING = _gauge("missing_ratio", "The share of the latest transactions that lack an optional field or an attribute.", "field")
 # fmt: on
 
-SHARD_GAUGES = (CLIENTS, MODEL, SNAPSHOT_BYTES)
+SHARD_GAUGES = (CLIENTS, MODEL, RULES_VERSION, SNAPSHOT_BYTES)
 LEARNER_GAUGES = (
     *(PENDING, ARCHIVED, FRAUDS, MODEL_AGE, LABEL_DELAY, DRIFT, MISSING),
     *(PRECISION, RECALL, CALIBRATION, PREVENTED, LOST),

@@ -1,4 +1,4 @@
-"""The models topic: the deployment and its schema, every refit's verdict, and the pin."""
+"""The models topic: the deployment and its schema, every refit's verdict, the pin, the rules."""
 
 import time
 import uuid
@@ -9,6 +9,7 @@ import msgspec
 from stream.errors import ClusterError, InputError
 from stream.features.catalogue import catalogue_of
 from stream.records.control import Claim, Deployment, ModelRecord, Pin, Refit, SchemaChange
+from stream.records.decisions import Rulebook
 from stream.records.envelope import pack
 from stream.records.schema import Schema
 from stream.runtime.kafka.connection import read_whole
@@ -30,6 +31,8 @@ class Registry:
     deployment: Deployment | None = None  # With every change to its schema.
     refits: list[Refit] = field(default_factory=list)
     active_model: ActiveModel = field(default_factory=ActiveModel)
+    last_pin: Pin | None = None
+    rulebooks: list[Rulebook] = field(default_factory=lambda: [Rulebook()])  # From version 0.
     has_had_learner: bool = False
     end_offset: int = 0
 
@@ -41,6 +44,22 @@ class Registry:
         for record in own_records(records, (topic, 0), settings.skip_records):
             registry._apply(unpack_record(record, (topic, 0), ModelRecord))
         return registry
+
+    @property
+    def schema(self) -> Schema:
+        if not self.deployment:
+            raise ClusterError("this deployment has not started yet; `fraud-stream run` starts it")
+        return self.deployment.schema
+
+    def rulebook(self, version: int | None = None) -> Rulebook:
+        """By default, the one in force."""
+        latest = self.rulebooks[-1]
+        if version is None:
+            return latest
+        for rulebook in self.rulebooks:
+            if rulebook.version == version:
+                return rulebook
+        raise InputError(f"the rules have no version {version}; the latest is {latest.version}")
 
     def find(self, name: str) -> Refit:
         """By a model's name, or any part of it that is unique."""
@@ -60,9 +79,9 @@ class Registry:
             raise InputError(f"no model was promoted before {deciding}")
         return promoted[names.index(deciding, 1) - 1]
 
-    async def pin(self, settings: Settings, model: bytes | None) -> None:
+    async def pin(self, settings: Settings, model: bytes | None, author: str) -> None:
         """The pin holds the model itself, so it needs no learner."""
-        await publish(settings, Pin(self.end_offset, model))
+        await publish(settings, Pin(self.end_offset, model, author, time.time()))
 
     def _apply(self, message: ModelRecord) -> None:
         if isinstance(message, Deployment):  # If two workers raced to create it, the first won.
@@ -75,8 +94,11 @@ class Registry:
         elif isinstance(message, Refit):
             self.refits.append(message)
             self.active_model.follow(message)
-        elif isinstance(message, Pin):
+        elif isinstance(message, Pin) and message.stamp > self.active_model.pin_stamp:
+            self.last_pin = message
             self.active_model.follow(message)
+        elif isinstance(message, Rulebook) and message.version > self.rulebook().version:
+            self.rulebooks.append(message)
 
 
 def key_of(record: ModelRecord) -> bytes:
@@ -87,6 +109,8 @@ def key_of(record: ModelRecord) -> bytes:
         return DEPLOYMENT_KEY_PREFIX + b"%f" % record.created
     if isinstance(record, SchemaChange):
         return f"schema/{uuid.uuid4().hex}".encode()
+    if isinstance(record, Rulebook):  # One that lost its version must not replace the winner.
+        return f"rules/{uuid.uuid4().hex}".encode()
     return type(record).__name__.lower().encode()
 
 

@@ -17,8 +17,8 @@ from confluent_kafka import Producer
 from tests.pipeline import PUBLIC
 from tests.runtime.cluster import Cluster
 
-KINDS = (*PUBLIC, "log", "snapshots", "features", "risk", "models")
-COMPACTED = ("snapshots", "models")
+KINDS = (*PUBLIC, "log", "snapshots", "features", "risk", "models", "lists")
+COMPACTED = ("snapshots", "models", "lists")
 STAGES = ("intake", "scorer", "learner")
 
 
@@ -74,7 +74,8 @@ def restore(pipeline, path):
 
 def read(pipeline):
     cluster = Cluster(pipeline)
-    topics = {kind: Topic(cluster.partitions(kind), _records(pipeline, kind)) for kind in KINDS}
+    kinds = filter(cluster.partitions, KINDS)  # The first release has no lists topic.
+    topics = {kind: Topic(cluster.partitions(kind), _records(pipeline, kind)) for kind in kinds}
     return Stored(topics, {stage: commits_of(pipeline, stage) for stage in STAGES})
 
 

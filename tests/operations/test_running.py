@@ -132,7 +132,7 @@ def test_the_examples_send_a_transaction_and_its_label_and_print_its_alert(pipel
         command = [sys.executable, str(ROOT / "examples/consume.py")]
         consumer = children.spawn(command, env=environment, stdout=output)
     try:
-        assert re.fullmatch(r"t-1 [\d.]+% \w.*\n", eventually(printed.read_text))
+        assert re.fullmatch(r"t-1 [\d.]+% review: \w.*\n", eventually(printed.read_text))
         eventually(lambda: worker.metric("confirmed_frauds") == 1)
         consumer.send_signal(signal.SIGINT)
         assert consumer.wait(30) == 0

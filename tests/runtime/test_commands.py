@@ -144,14 +144,15 @@ def test_a_pin_works_with_no_learner_and_survives_the_loss_of_its_disk(warm, tra
     assert warm.learner.stop() == 0
     *_, older, newest = promoted(warm)
     assert f"{newest}, made from the data up to" in warm.command("model", "show").stdout
-    assert f"Pinned {older}" in warm.command("model", "pin", "previous").stdout
+    assert f"Pinned {older}" in warm.command("model", "pin", "previous", "--author", "ann").stdout
     eventually(lambda: decides(warm.scorer, older, pinned=True))
 
     shutil.rmtree(warm.settings["data_dir"])
     warm.learner = learning(warm.start("learner"))
     assert warm.learner.metric("archived_transactions") == archived
     assert warm.learner.metric("confirmed_frauds") == frauds
-    assert f"Deciding: {older}, pinned" in warm.command("model", "list").stdout
+    listed = warm.command("model", "list").stdout
+    assert re.search(rf"Pinned by ann at .* UTC.\nDeciding: {older}, pinned", listed)
     now = traffic[2]["timestamp"][-1].isoformat()
     probe = {"transaction_id": "probe", "client_id": "c-1", "timestamp": now, "amount": 5}
     assert score(warm, [probe])[0]["model"] == older

@@ -33,6 +33,7 @@ TOPICS = {  # Partitions, configuration and rights.
     "features": (2, FOREVER, INTERNAL),
     "risk": (1, {}, INTERNAL),
     "models": (1, COMPACTED, INTERNAL),
+    "lists": (1, COMPACTED, INTERNAL),
 }
 GROUPS = ("intake", "scorer", "learner")
 

@@ -127,14 +127,17 @@ async def end_offsets(settings: Settings, topic: str) -> list[int]:
 
 async def read_whole(settings: Settings, topic: str) -> list[Any]:
     """Every record that a compacted topic of one partition holds now."""
+    return [record async for records in read_in_parts(settings, topic) for record in records]
+
+
+async def read_in_parts(settings: Settings, topic: str) -> AsyncIterator[list[Any]]:
+    """The same, a few megabytes at a time."""
     partition = (await find_partitions(settings, topic))[0]
-    records = []
     async with assigned_consumer(settings, [partition], compacted_topics=[topic]) as consumer:
         end = (await consumer.end_offsets([partition]))[partition]
         while await consumer.position(partition) < end:
             for fetched in (await consumer.poll([partition], timeout=0.5)).values():
-                records += fetched.records
-    return records
+                yield fetched.records
 
 
 def place_of(record: Any, partition: tuple[str, int]) -> str:

@@ -4,6 +4,7 @@ A record without our envelope holds nothing of ours, so it is skipped and counte
 the envelope and cannot be read may hold something, so only the operator can have it skipped.
 """
 
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -11,6 +12,8 @@ from stream.errors import FormatError, NewerFormatError
 from stream.records.envelope import MAGIC, unpack
 from stream.runtime.kafka.connection import place_of
 from stream.runtime.kafka.record_batches import DAMAGED
+
+_TEXT = re.compile(rb"[ -~]{2}")
 
 
 def own_records(
@@ -39,7 +42,10 @@ def unpack_record(record: Any, partition: tuple[str, int], expected: Any) -> Any
 
 
 def _may_be_ours(value: bytes | None) -> bool:
-    return value is not None and (value.startswith(MAGIC) or value == DAMAGED)
+    """Text, such as an id, may begin with our two letters. Our header is never text."""
+    if value is None or not value.startswith(MAGIC):
+        return value == DAMAGED
+    return not _TEXT.match(value, len(MAGIC))
 
 
 def _address_of(record: Any, partition: tuple[str, int]) -> str:

@@ -16,6 +16,7 @@ from stream.runtime.kafka.replication import choose_replication
 from stream.settings import DAY, Duration, Settings
 
 log = logging.getLogger(__name__)
+# A deployment of any release has these topics.
 INTERNAL_SUFFIXES = ("log", "snapshots", "features", "risk", "models")
 
 _KAFKA_DEFAULT_MESSAGE_BYTES = 1_048_588
@@ -57,6 +58,7 @@ class Topics:
         self.log, self.snapshots, self.features, self.risk, self.models = (
             f"{settings.name}-{suffix}" for suffix in INTERNAL_SUFFIXES
         )
+        self.lists = f"{settings.name}-lists"
 
     def plan(self) -> list[Topic]:
         shards = self._settings.shard_count
@@ -72,6 +74,7 @@ class Topics:
             _internal(self.features, shards, "delete", long_retention),
             _internal(self.risk, 1, "delete", DAY),
             _internal(self.models, 1, "compact"),
+            _internal(self.lists, 1, "compact"),
         ]
         if len({topic.name for topic in plan}) < len(plan):
             raise InputError("two topics have been given the same name")

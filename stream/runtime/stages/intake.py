@@ -23,6 +23,7 @@ from stream.events.extraction import dead_letter
 from stream.events.messages import DeadLetter
 from stream.records.batches import arrivals_by_shard
 from stream.records.control import Deployment, ModelRecord, Pin, Refit
+from stream.records.decisions import ListChanges, Rulebook
 from stream.records.envelope import pack
 from stream.records.log import ScoringConfig
 from stream.records.risk import Risk
@@ -31,6 +32,7 @@ from stream.records.transactions import Transactions
 from stream.runtime import metrics
 from stream.runtime.kafka.internal_records import unpack_record
 from stream.runtime.kafka.sender import Sender
+from stream.runtime.lists import unpack_entries
 from stream.runtime.registry import extend_schema
 from stream.runtime.stages.decoders import Decoders
 from stream.runtime.stages.interleaving import Interleaver
@@ -42,6 +44,7 @@ log = logging.getLogger(__name__)
 _RECORDS_DECODED_TOGETHER = 2_048  # More would fall out of the processor's cache.
 _MAX_BUFFERED_ROWS = 16_384  # Of one partition, while it waits for the others to catch up.
 _MAX_BUFFER_SECONDS = 2.0
+_LIST_CHANGES_IN_A_RECORD = 8_192
 
 
 class _Source(NamedTuple):
@@ -78,12 +81,14 @@ class IntakeStage(Stage):
         self._topic_id = ""  # Of `transactions`.
         self._positions: dict[TopicPartition, int] = {}
         self._committed: dict[TopicPartition, int] = {}
+        # The ends of the models and the lists topics, when they were assigned to us.
+        self._awaited_offsets: dict[TopicPartition, int] = {}
         self._records_read = metrics.RECORDS.labels(self.name)
         self.expect_causes()
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return self.topics.transactions, self.topics.risk, self.topics.models
+        return self.topics.transactions, self.topics.risk, self.topics.models, self.topics.lists
 
     async def assign(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
         await self._write_to_logs(self._interleaver.release())
@@ -92,6 +97,7 @@ class IntakeStage(Stage):
         self._source_numbers = {partition: n for n, partition in enumerate(transactions)}
         self._sources = {}
         self._positions = {}
+        self._awaited_offsets = {}
         if not partitions:
             return {}
 
@@ -113,12 +119,19 @@ class IntakeStage(Stage):
                 end_offsets[partition],
             )
         self._committed = self._positions.copy()
+        awaited = (self.topics.models, self.topics.lists)
+        self._awaited_offsets = {p: end_offsets[p] for p in partitions if p.topic in awaited}
         # A new source must be stored before any row carries it. This fails only in a rebalance.
         return self._positions.copy() if await self._commit_with_sources(self._positions) else {}
 
     def wants(self, partition: TopicPartition) -> bool:
         number = self._source_numbers.get(partition)
-        return number is None or self._interleaver.buffered_rows(number) < _MAX_BUFFERED_ROWS
+        if number is None:
+            return True
+        # What was blocked, or made a rule, while we were away holds for the payments that waited.
+        if any(self._positions[p] < end for p, end in self._awaited_offsets.items()):
+            return False
+        return self._interleaver.buffered_rows(number) < _MAX_BUFFERED_ROWS
 
     async def process(self, fetch: dict[TopicPartition, Fetched]) -> None:
         records: list[Any] = []
@@ -127,6 +140,8 @@ class IntakeStage(Stage):
             if partition in self._source_numbers:
                 records += fetched.records
                 source_runs.append(np.full(len(fetched.records), self._source_numbers[partition]))
+            elif partition.topic == self.topics.lists:
+                await self._forward_entries(partition, fetched.records)
             else:
                 await self._forward(partition, fetched.records)
             self._positions[partition] = fetched.end
@@ -267,15 +282,30 @@ class IntakeStage(Stage):
         batch, order = released
         self._written_at = time.monotonic()
         sources = tuple(self._sources[partition].name for partition in self._source_numbers)
-        for shard, arrivals in arrivals_by_shard(batch.take(order), self._config, sources):
+        now = time.time()
+        for shard, arrivals in arrivals_by_shard(batch.take(order), self._config, sources, now):
             await self.sender.send(self.topics.log, shard, [pack(arrivals)])
 
     async def _forward(self, partition: TopicPartition, records: list[Any]) -> None:
-        """Risk, models and pins go to every shard unchanged. Their stamps expose a repeat."""
+        """Risk, models, pins and rules go on unchanged. A stamp or a version exposes a repeat."""
         values = []
         for record in records:
             message = unpack_record(record, partition, Risk | ModelRecord)
-            if isinstance(message, Risk | Pin) or (isinstance(message, Refit) and message.model):
+            is_promotion = isinstance(message, Refit) and message.model
+            if is_promotion or isinstance(message, Risk | Pin | Rulebook):
                 values.append(record.value)
+        await self._send_to_every_shard(values)
+
+    async def _forward_entries(self, partition: TopicPartition, records: list[Any]) -> None:
+        """Without their ids and notes. Their source and offsets expose a repeat."""
+        values = []
+        for start in range(0, len(records), _LIST_CHANGES_IN_A_RECORD):
+            part = records[start : start + _LIST_CHANGES_IN_A_RECORD]
+            offsets = (record.offset for record in part)
+            entries = dict(zip(offsets, unpack_entries(part, partition), strict=True))
+            values.append(pack(ListChanges.of(self._sources[partition].name, entries)))
+        await self._send_to_every_shard(values)
+
+    async def _send_to_every_shard(self, values: list[bytes]) -> None:
         for shard in range(self._config.shards):
             await self.sender.send(self.topics.log, shard, values)

@@ -25,6 +25,7 @@ from stream.runtime import metrics
 from stream.runtime.kafka.internal_records import unpack_record
 from stream.runtime.kafka.sender import Sender
 from stream.runtime.kafka.snapshots import Snapshots
+from stream.runtime.stages.decision_metrics import DecisionMetrics
 from stream.runtime.stages.stage import Fetched, Stage
 from stream.scoring.outputs import Outputs, to_json
 from stream.scoring.scorer import Scorer, Snapshot
@@ -74,6 +75,7 @@ class ScorerStage(Stage):
         self._value_at_risk = metrics.VALUE_AT_RISK.labels(self.name)
         self._forgotten = metrics.FORGOTTEN.labels(self.name)
         self._latency = metrics.LATENCY.labels(self.name)
+        self._decision_metrics = DecisionMetrics(self.name, deployment.schema)
         metrics.SNAPSHOTS.labels(self.name)
 
     @property
@@ -240,6 +242,7 @@ class ScorerStage(Stage):
         scores.values.extend(to_json(new_scores))
         scores.keys.extend(outputs.keys())
         self._transactions.inc(len(rows))
+        self._decision_metrics.count(outputs)
         self._expected_frauds.inc(rows["fraud_probability"].sum())
         self._latency.observe(time.time() - outputs.transactions.rows["arrival"].min())
 
@@ -261,3 +264,7 @@ class ScorerStage(Stage):
             pinned = str(bool(active_model.pinned)).lower()
             metrics.MODEL.labels(self.name, number, active_model.model.name, pinned).set(1)
             metrics.CLIENTS.labels(self.name, number).set(shard.scorer.clients.table.size)
+            metrics.RULES_VERSION.labels(self.name, number).set(
+                shard.scorer.decider.rulebook.version
+            )
+        self._decision_metrics.follow(s.scorer.decider.rulebook for s in self.shards.values())

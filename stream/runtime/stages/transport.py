@@ -155,7 +155,7 @@ class _InlineThread(driver.AIOKafkaConsumerThread):
         stage.consumer = GroupConsumer(
             **client_options(stage.settings),
             fetch_interval=stage.tick,
-            compacted_topics={stage.topics.snapshots, stage.topics.models},
+            compacted_topics={stage.topics.snapshots, stage.topics.models, stage.topics.lists},
             on_gap=stage.on_gap,
             group_id=self.app.conf.id,
             partition_assignment_strategy=[assignor],
@@ -248,8 +248,9 @@ class _BatchConsumer(driver.Consumer):
             await asyncio.sleep(0.05 if inputs else _POLL_SECONDS)
             return {}
         fetch = await stage.consumer.poll(wanted, _POLL_SECONDS)
+        topics = stage.topics
         for partition, (records, end) in fetch.items():
-            if partition.topic in (stage.topics.log, stage.topics.risk, stage.topics.models):
+            if partition.topic in (topics.log, topics.risk, topics.models, topics.lists):
                 kept = own_records(records, partition, stage.settings.skip_records)
                 self._count_skipped(partition, len(records) - len(kept))
                 fetch[partition] = Fetched(kept, end)

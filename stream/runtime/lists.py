@@ -1,0 +1,120 @@
+"""The lists topic: what was last said of each id, which compaction keeps.
+
+Taking an id off its list is an entry too. A tombstone would be removed after a day, and an intake
+that was down for longer would never hear of it.
+"""
+
+import time
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from stream.errors import InputError
+from stream.events.values import Refusal, read_id, read_text
+from stream.records.decisions import ListEntry, ListName
+from stream.records.envelope import pack, unpack_flat
+from stream.records.schema import CLIENT, Entity, Schema
+from stream.records.text import keys_of
+from stream.runtime.kafka.connection import find_partitions, read_in_parts
+from stream.runtime.kafka.internal_records import own_records, unpack_record
+from stream.runtime.kafka.sender import Sender
+from stream.runtime.kafka.topics import Topics
+from stream.settings import DAY, Duration, Settings
+
+MAX_DURATION = Duration(3_650 * DAY)
+_ENTRIES_PACKED_TOGETHER = 10_000
+
+
+def find_entity(schema: Schema, name: str) -> Entity:
+    entities = {entity.name: entity for entity in (CLIENT, *schema.entities)}
+    if name not in entities:
+        raise InputError(
+            f"this deployment has no entity {name!r}; use {', '.join(entities)}, "
+            "or give the workers --entity"
+        )
+    return entities[name]
+
+
+async def write_entries(
+    settings: Settings,
+    entity: Entity,
+    ids: Sequence[str],
+    list_name: ListName | None,
+    *,
+    author: str,
+    duration: float | None = None,
+    note: str = "",
+) -> float | None:
+    """Put the ids on a list, or with None on neither. Returns when the entries lapse.
+
+    Nothing is written unless all of it is valid.
+    """
+    if duration is not None and not 0 < duration <= MAX_DURATION:
+        raise InputError(
+            f"an entry lasts for more than 0s and at most {MAX_DURATION!s}; "
+            "for one that never lapses, leave the duration out"
+        )
+    note = _read_note(note)
+    ids = _read_ids(entity, ids)
+    topic = Topics(settings).lists
+    await find_partitions(settings, topic)  # Writing to a missing topic could create it.
+
+    now = time.time()
+    expires = None if duration is None else now + duration
+    async with Sender(settings) as sender:
+        for start in range(0, len(ids), _ENTRIES_PACKED_TOGETHER):
+            some = ids[start : start + _ENTRIES_PACKED_TOGETHER]
+            keys = entity.salted(keys_of(some)).tolist()
+            entries = [
+                pack(ListEntry(entity.name, id_, key, list_name, expires, note, author, now))
+                for id_, key in zip(some, keys, strict=True)
+            ]
+            await sender.send(topic, 0, entries, [_record_key(entity, id_) for id_ in some])
+    return expires
+
+
+async def read_entries(
+    settings: Settings, entity: Entity | None = None, ids: Collection[str] | None = None
+) -> list[ListEntry]:
+    """The entries that stand now, oldest first. `ids` are of the `entity`."""
+    topic = Topics(settings).lists
+    prefix = _record_key(entity, "") if entity else b""
+    wanted = {_record_key(entity, id_) for id_ in _read_ids(entity, ids)} if entity and ids else ()
+    standing: dict[bytes, ListEntry] = {}
+    now = time.time()
+    async for records in read_in_parts(settings, topic):
+        if wanted:
+            records = [record for record in records if record.key in wanted]
+        elif prefix:
+            records = [record for record in records if (record.key or b"").startswith(prefix)]
+        records = own_records(records, (topic, 0), settings.skip_records)
+        for record, entry in zip(records, unpack_entries(records, (topic, 0)), strict=True):
+            standing.pop(record.key, None)
+            if entry.list and (entry.expires is None or entry.expires > now):
+                standing[record.key] = entry
+    return list(standing.values())
+
+
+def unpack_entries(records: list[Any], partition: tuple[str, int]) -> list[ListEntry]:
+    entries = unpack_flat([record.value for record in records], ListEntry)
+    return entries or [unpack_record(record, partition, ListEntry) for record in records]
+
+
+def _record_key(entity: Entity, id_: str) -> bytes:
+    return f"{entity.name}:{id_}".encode()
+
+
+def _read_ids(entity: Entity, ids: Collection[str]) -> list[str]:
+    """As intake reads them in a message."""
+    if entity.field == "currency":
+        ids = [code.upper() for code in ids]
+    try:
+        return list(map(read_id, ids))
+    except Refusal as refusal:
+        raise InputError(f"{entity.name} id: {refusal.detail}") from None
+
+
+def _read_note(note: str) -> str:
+    try:
+        return read_text(note)
+    except Refusal as refusal:
+        raise InputError(f"note: {refusal.detail}") from None
