@@ -165,3 +165,27 @@ def test_a_missing_right_is_one_line_that_names_what_it_is_on(secure, guarded, r
     guarded.produce("transactions", [payment("t", "c")])
     worker = guarded.start("scorer", **login(secure, guarded))
     assert f"{guarded.name}-{right[0]}" in error_line(worker)
+
+
+def test_an_operator_needs_rights_on_two_topics_alone(secure, guarded):
+    guarded.start("scorer").ready()
+    bindings = [
+        AclBinding(
+            ResourceType.TOPIC,
+            guarded.topic(kind),
+            ResourcePatternType.LITERAL,
+            "User:scorer",
+            "*",
+            operation,
+            AclPermissionType.ALLOW,
+        )
+        for kind in ("models", "lists")
+        for operation in (AclOperation.READ, AclOperation.WRITE)
+    ]
+    cluster = Cluster(guarded)
+    done(cluster.admin.create_acls(bindings))
+    (rules := guarded.directory / "rules.toml").write_text("[policy]\nreview_cost = 3\n")
+    operator = login(secure, guarded)
+    assert "version 1" in guarded.command("rules", "apply", rules, **operator).stdout
+    guarded.command("block", "device", "d-9", **operator)
+    assert "block  device d-9" in guarded.command("lists", **operator).stdout
