@@ -89,6 +89,35 @@ groups:
           summary: A shard is full and is dropping clients early.
           runbook: docs/runbook.md#fraudstreamclientsforgotten
 
+      - alert: FraudStreamIdsForgotten
+        expr: sum by (job) (increase(fraud_stream_ids_forgotten_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Transaction ids are dropped within a day, so a late repeat would count twice.
+          runbook: docs/runbook.md#fraudstreamidsforgotten
+
+      - alert: FraudStreamArchiveGap
+        expr: sum by (job) (increase(fraud_stream_unarchived_transactions_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Some scored transactions never reached the learner.
+          runbook: docs/runbook.md#fraudstreamarchivegap
+
+  - name: fraud-stream-attacks
+    rules:
+      - alert: FraudStreamAttackUnderWay
+        # Against the rule's own past, since a large business meets a few matches all day.
+        expr: |
+          sum by (job, rule) (
+            increase(fraud_stream_matches_total{rule=~"card-testing|device-with-many-clients"}[10m])
+          ) >= 20
+          unless sum by (job, rule) (rate(fraud_stream_matches_total[10m]))
+            <= 3 * sum by (job, rule) (rate(fraud_stream_matches_total[1d] offset 1h))
+        labels: {severity: critical}
+        annotations:
+          summary: 'The rule {{ $labels.rule }} matched {{ $value | printf "%.0f" }} payments in 10 minutes.'
+          runbook: docs/runbook.md#fraudstreamattackunderway
+
   - name: fraud-stream-model
     rules:
       - alert: FraudStreamFieldMissing

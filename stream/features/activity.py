@@ -152,13 +152,17 @@ def observe(
         second = signed(sightings[i]["time"])
         if is_expired(entity, second):
             entities[index] = blank[0]
-        elapsed = second - signed(entity["payment_times"][0])
+        elapsed = _since_previous_payment(entity, second)
+        is_backfill = second < signed(entity["day_start"]) - DAY
+        if is_backfill and counters.has_one_client(entity) and not entity["has_habit"]:
+            _restart_levels(entity)  # It had only a test payment, and its history comes now.
+            is_backfill = False
 
         is_newcomer = counters.count_payment(entity, sightings[i]["client"], second, row)
-        if elapsed < -DAY:  # A backfill says nothing of the entity's present, nor this of it.
+        if is_backfill:  # It says nothing of the entity's present, nor the present of it.
             continue
         _start_day_if_due(entity, second)
-        _raise_levels(entity, second, max(elapsed, 0), is_tiny[i] and is_newcomer, long_window, row)
+        _raise_levels(entity, second, elapsed, is_tiny[i] and is_newcomer, long_window, row)
         row["new_client_share"] = _share_of_first_payments(entity, is_first_payment[i])
         _compare_with_habit(entity, is_tiny[i], row)
         if sightings[i]["value"] < 0:  # Refunds and payouts go out in batches.
@@ -176,6 +180,22 @@ def is_expired(entity: Any, second: int) -> bool:
 @kernel
 def are_expired(entities: np.ndarray, second: int) -> np.ndarray:
     return np.array([is_expired(entity, second) for entity in entities])
+
+
+@inlined
+def _since_previous_payment(entity: Any, second: int) -> int:
+    """0 for a late payment. One that is dated over a day ahead of this is ignored."""
+    for position in range(KEPT):
+        previous = signed(entity["payment_times"][position])
+        if previous <= second + DAY:
+            return max(second - previous, 0)
+    return 0
+
+
+@inlined
+def _restart_levels(entity: Any) -> None:
+    entity["day_start"] = entity["tiny_level"] = entity["other_level"] = entity["long_count"] = 0
+    entity["peaks"][:] = 0
 
 
 @inlined

@@ -26,6 +26,8 @@ MISSING = 'missing_ratio{field="device_id"}'
 NEW_LABELS, OLD_LABELS = 'labels_total{outcome="fraud"}', 'labels_total{outcome="repeated"}'
 PRIOR, TRAINED = 'model_info{model="prior"}', 'model_info{model="stack-1"}'
 ALERTS = 'alerts_total{reason="amount"}'
+UNARCHIVED = "unarchived_transactions_total{}"
+CARD_TESTS, OWN_RULE = 'matches_total{rule="card-testing"}', 'matches_total{rule="night"}'
 
 
 def latencies(quick):
@@ -92,6 +94,15 @@ CASES = [  # The rule, the situation, whether it fires, the minute, and the seri
     ("DeadLetters", "most records are invalid", True, 20, {READ: "0+100x30", REFUSED: "0+90x30"}),
     ("DeadLetters", "one in a thousand is", False, 20, {READ: "0+10000x30", REFUSED: "0+10x30"}),
     ("DeadLetters", "one record of a few is", False, 20, {READ: "0+1x30", REFUSED: "0x10 1x20"}),
+    ("IdsForgotten", "the table is full", True, 20, {"ids_forgotten_total{}": "0x10 500x20"}),
+    ("IdsForgotten", "that was long ago", False, 90, {"ids_forgotten_total{}": "0x10 500x90"}),
+    ("ArchiveGap", "features were lost", True, 20, {UNARCHIVED: "0x10 9x20"}),
+    ("ArchiveGap", "that was long ago", False, 90, {UNARCHIVED: "0x10 9x90"}),
+    ("AttackUnderWay", "a new deployment is attacked", True, 20, {CARD_TESTS: "0x10 0+30x10"}),
+    ("AttackUnderWay", "a calm day ends", True, 200, {CARD_TESTS: "0+1x190 200+30x10"}),
+    ("AttackUnderWay", "they are only a handful", False, 20, {CARD_TESTS: "0x10 0+1x10"}),
+    ("AttackUnderWay", "that pace is usual", False, 2 * DAY, {CARD_TESTS: f"0+5x{2 * DAY}"}),
+    ("AttackUnderWay", "another rule is busy", False, 20, {OWN_RULE: "0x10 0+30x10"}),
     ("ClientsForgotten", "a shard is full", True, 20, {"clients_forgotten_total{}": "0x10 500x20"}),
     (
         "ClientsForgotten",

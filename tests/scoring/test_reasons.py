@@ -171,10 +171,11 @@ def every_possible_reason(outputs):
 def checked(tmp_path_factory):
     """Each alert, with the kind and the truth of its reasons and of all that it could have had."""
     events = CardTesting(size=150), AccountRun(), HugeAmount(size=3), SharedTerminal(size=40)
-    frame = stage(simulate(Scenario(clients=400, merchants=40, seed=7), 30), *events).drop("event")
-    retried = frame.filter(pl.col("amount") > 0).tail(1)
+    frame = stage(simulate(Scenario(clients=400, merchants=40, seed=7), 30), *events)
+    retried = frame.filter(event="card-testing").tail(1)
     retries = (retried.with_columns(transaction_id=pl.lit(f"retry-{n}")) for n in range(5))
-    frame = pl.concat([frame, *retries]).with_columns(
+    frame = pl.concat([frame, *retries]).drop("event").sort("timestamp", maintain_order=True)
+    frame = frame.with_columns(
         ip=pl.format("ip-{}", pl.col("device_id").hash(1) % 700),
         age=pl.int_range(pl.len()) % 50 + 20 * pl.col("fraud"),
     )

@@ -160,7 +160,7 @@ def test_the_threshold_follows_from_money_unless_it_is_given():
 def test_a_daily_budget_is_never_exceeded_and_goes_to_the_largest_losses():
     rng, config = (
         np.random.default_rng(0),
-        ScoringConfig.of(make_settings(alerts_per_day=21, alert_threshold=0)),
+        ScoringConfig.of(make_settings(shards=4, alerts_per_day=21, alert_threshold=0)),
     )
     amounts, kept = rng.lognormal(4, 1.2, 8_000).round(2), []
     batch, _ = decode([transaction(n, n / 400, n, amount) for n, amount in enumerate(amounts)])
