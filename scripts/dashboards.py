@@ -9,6 +9,8 @@ from stream.runtime import metrics as m
 
 SHARE = "percentunit"
 INTAKE = 'stage="intake"'
+DECLINED = 'decision="decline"'
+ATTACK_RULES = 'rule=~"card-testing|device-with-many-clients"'
 
 
 def build() -> dict[str, Json]:
@@ -58,7 +60,18 @@ def _fraud() -> Json:
         "Fraud",
         "How much fraud is there, and how much of it do we catch?",
         [
+            figure(
+                "Attack under way",
+                "Matches of the built-in rules against attacks, in the last 10 minutes.",
+                f"round(sum(increase({series(m.MATCHES, ATTACK_RULES)}[10m])))",
+                red_above=20,
+            ),
             figure("Alerts", "Alerts sent in the time range.", f"round({total(m.ALERTS)})"),
+            figure(
+                "Declined",
+                "Payments declined in the time range.",
+                f"round(sum(increase({series(m.DECISIONS, DECLINED)}[$__range])))",
+            ),
             figure("Value at risk", about(m.VALUE_AT_RISK), total(m.VALUE_AT_RISK)),
             figure("Prevented", about(m.PREVENTED), latest(m.PREVENTED)),
             figure("Lost", about(m.LOST), latest(m.LOST)),

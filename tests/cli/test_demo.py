@@ -26,6 +26,7 @@ def read_until(demo, pattern):
 def test_the_demo_learns_a_new_pattern_stages_an_attack_and_leaves_no_process_after_ctrl_c():
     demo = children.spawn([*DEMO, "--duration", "6m"], stdout=subprocess.PIPE, text=True)
     output = read_until(demo, r"card-testing \(attack\): \d+ of 200 caught")
+    assert int(re.findall(r"(\d+) of 200 caught", output)[-1]) >= 190
     family = psutil.Process(demo.pid).children(recursive=True)
     demo.send_signal(signal.SIGINT)
     output += demo.communicate(timeout=60)[0]

@@ -28,6 +28,13 @@ def random_payments(rng, count=2_500):
     return payments
 
 
+def features_by_id(scored):
+    return {
+        text[0]: dict(zip(scored.names, values, strict=True))
+        for text, values in zip(scored.text.rows(), scored.features.T.tolist(), strict=True)
+    }
+
+
 def scored_features(payments, shards, rng):
     """By transaction. Intake repeats records, producers repeat payments, and shards restart."""
     sent = payments.copy()
@@ -43,10 +50,9 @@ def scored_features(payments, shards, rng):
         rewound = max(start - int(rng.choice([0, 0, 30])), 0)
         for shard, arrivals in arrivals_by_shard(batch.slice(rewound, end), config, ("input",)):
             scored = scorers[shard].apply(unpack(pack(arrivals), LogRecord)).scored
-            ids = scored.text.column(0).decode().split("\0")
-            for transaction_id, values in zip(ids, scored.features.T.tolist(), strict=False):
-                assert transaction_id not in features
-                features[transaction_id] = dict(zip(scored.names, values, strict=True))
+            new = features_by_id(scored)
+            assert features.keys().isdisjoint(new)
+            features |= new
             if rng.random() < 0.1:
                 scorers[shard] = Scorer(shard, unpack(pack(scorers[shard].snapshot()), Snapshot))
         start = end
@@ -67,12 +73,15 @@ def test_counters_equal_a_brute_force_count_on_one_shard_and_on_four(seed):
     rng = np.random.default_rng(seed)
     payments = random_payments(rng)
     on_one, on_four = (scored_features(payments, shards, rng) for shards in (1, 4))
-    assert on_one.keys() == on_four.keys() == {payment["transaction_id"] for payment in payments}
+    np.testing.assert_equal(on_four, on_one)
+    assert_counters_equal_brute_force(payments, on_one)
 
+
+def assert_counters_equal_brute_force(payments, features_of):
+    assert features_of.keys() == {payment["transaction_id"] for payment in payments}
     history, exact, estimated = {}, 0, 0
     for payment in payments:
-        features = on_one[payment["transaction_id"]]
-        np.testing.assert_equal(on_four[payment["transaction_id"]], features)
+        features = features_of[payment["transaction_id"]]
         for entity, field in (FIELDS | {"client": "client_id"}).items():
             if payment[field] is None:
                 assert np.isnan(features[f"{entity}.payments_1h"])

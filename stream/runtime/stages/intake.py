@@ -68,7 +68,7 @@ class _Source(NamedTuple):
 
 class IntakeStage(Stage):
     name = "intake"
-    tick = 0.021
+    fetch_interval = 0.021
 
     def __init__(self, settings: Settings, deployment: Deployment, sender: Sender) -> None:
         super().__init__(settings, deployment, sender)
@@ -84,7 +84,7 @@ class IntakeStage(Stage):
         # The ends of the models and the lists topics, when they were assigned to us.
         self._awaited_offsets: dict[TopicPartition, int] = {}
         self._records_read = metrics.RECORDS.labels(self.name)
-        self.expect_causes()
+        self.zero_dead_letter_counts()
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -150,7 +150,7 @@ class IntakeStage(Stage):
             sources = np.concatenate(source_runs)
             for start in range(0, len(records), _RECORDS_DECODED_TOGETHER):
                 part = slice(start, start + _RECORDS_DECODED_TOGETHER)
-                await self.refuse(await self._decode(records[part], sources[part]))
+                await self.send_dead_letters(await self._decode(records[part], sources[part]))
         lagging = [n for p, n in self._source_numbers.items() if self.consumer.backlog(p) != 0]
         await self._write_to_logs(self._interleaver.release(lagging))
 

@@ -53,10 +53,10 @@ _UNMATCHED = Refusal("unmatched_label", "transaction_id: no such transaction cam
 
 class LearnerStage(Stage):
     name = "learner"
-    tick = 0.1
+    fetch_interval = 0.1
     checkpoint_interval = 0.25
-    patience = 900.0
-    alone = True
+    stall_factor = 5
+    has_one_owner = True
 
     def __init__(self, settings: Settings, deployment: Deployment, sender: Sender) -> None:
         super().__init__(settings, deployment, sender)
@@ -84,7 +84,7 @@ class LearnerStage(Stage):
         self._saved_at = 0.0
         self._gauges_due_at = 0.0
 
-        self.expect_causes()
+        self.zero_dead_letter_counts()
         for counter in (
             metrics.RECORDS,
             metrics.RISK_UPDATES,
@@ -92,8 +92,6 @@ class LearnerStage(Stage):
             metrics.UNARCHIVED,
         ):
             counter.labels(self.name)
-        for topic in (self.topics.features, self.topics.models):
-            metrics.SKIPPED.labels(self.name, topic)
         for outcome in (*OUTCOMES, "repeated"):
             metrics.LABELS.labels(self.name, outcome)
         for verdict in ("promoted", "rejected"):
@@ -128,7 +126,7 @@ class LearnerStage(Stage):
 
     async def process(self, fetch: dict[TopicPartition, Fetched]) -> None:
         with self._never_saving_after_a_failure():
-            await self.refuse(await asyncio.to_thread(self._read_fetch, fetch))
+            await self.send_dead_letters(await asyncio.to_thread(self._read_fetch, fetch))
 
     async def checkpoint(self, *, last: bool) -> None:
         async with self.lock:
@@ -241,7 +239,7 @@ class LearnerStage(Stage):
     def _add_labels(
         self, partition: TopicPartition, records: list[Any]
     ) -> tuple[list[DeadLetter], Counter]:
-        def refuse(among: list[Any], row: int, refusal: Refusal = _UNMATCHED) -> DeadLetter:
+        def letter(among: list[Any], row: int, refusal: Refusal = _UNMATCHED) -> DeadLetter:
             record = among[row]
             return dead_letter(
                 refusal, partition.topic, partition.partition, record.offset, record.value
@@ -253,12 +251,12 @@ class LearnerStage(Stage):
             return dead_letters, counts
         for _, run, decoder in self._decoders.runs(records):
             labels, refused = decoder.decode([record.value for record in run], arrival_times(run))
-            dead_letters += [refuse(run, row, refusal) for row, refusal in sorted(refused.items())]
+            dead_letters += [letter(run, row, refusal) for row, refusal in sorted(refused.items())]
             accepted = [record for row, record in enumerate(run) if row not in refused]
             labels = np.delete(labels, list(refused))
             offsets = np.array([record.offset for record in accepted])
             labels["client"][offsets < self._first_release_ends[partition]] = FIRST_CLIENT
-            counts += self._learner.add_labels(labels, time.time(), partial(refuse, accepted))
+            counts += self._learner.add_labels(labels, time.time(), partial(letter, accepted))
             self._clock.add_labels(partition, labels["time"], time.monotonic())
         return dead_letters, counts
 
@@ -288,7 +286,7 @@ class LearnerStage(Stage):
         dead_letters = self._learner.take_dead_letters()
         if dead_letters:
             self._has_unsaved = True
-            await self.refuse(dead_letters)
+            await self.send_dead_letters(dead_letters)
 
     async def _publish_risk(self) -> None:
         data_partitions = [p for p in self._positions if p.topic != self.topics.models]

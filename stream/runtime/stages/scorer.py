@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple
 
+import numpy as np
 from aiokafka import TopicPartition
 
 from stream.errors import ClusterError
@@ -34,6 +35,7 @@ from stream.settings import Settings
 log = logging.getLogger(__name__)
 _SMALL_BATCH_ROWS = 500
 _MIN_LOG_BYTES = 32 << 20  # Replaying less than this is quicker than the snapshot is worth.
+_EVICTIONS = (metrics.CLIENTS_FORGOTTEN, metrics.ENTITIES_FORGOTTEN, metrics.IDS_FORGOTTEN)
 _START_ANEW = "`fraud-stream bootstrap` a new deployment, with another --name and --take-over"
 
 
@@ -73,7 +75,7 @@ class ScorerStage(Stage):
         self._duplicates = metrics.DUPLICATES.labels(self.name)
         self._expected_frauds = metrics.EXPECTED_FRAUDS.labels(self.name)
         self._value_at_risk = metrics.VALUE_AT_RISK.labels(self.name)
-        self._forgotten = metrics.FORGOTTEN.labels(self.name)
+        self._forgotten = [counter.labels(self.name) for counter in _EVICTIONS]
         self._latency = metrics.LATENCY.labels(self.name)
         self._decision_metrics = DecisionMetrics(self.name, deployment.schema)
         metrics.SNAPSHOTS.labels(self.name)
@@ -125,7 +127,7 @@ class ScorerStage(Stage):
         alerts = _Messages([], [])
         for partition, fetched in fetch.items():
             shard = self.shards[partition.partition]
-            evicted_before = shard.scorer.clients.evicted
+            evicted_before = _evictions(shard.scorer)
             for record in fetched.records:
                 outputs = shard.scorer.apply(self._unpack(record, partition))
                 shard.bytes_since_snapshot += len(record.value)
@@ -136,7 +138,9 @@ class ScorerStage(Stage):
                         shard.unsent_features.append(outputs.scored)
             shard.position = fetched.end
             if shard.position > shard.committed_offset:
-                self._forgotten.inc(shard.scorer.clients.evicted - evicted_before)
+                evicted = _evictions(shard.scorer) - evicted_before
+                for counter, count in zip(self._forgotten, evicted.tolist(), strict=True):
+                    counter.inc(count)
         for topic, messages in ((self.topics.alerts, alerts), (self.topics.scores, scores)):
             if messages.values:
                 await self.sender.send_by_key(topic, messages.values, messages.keys)
@@ -268,3 +272,8 @@ class ScorerStage(Stage):
                 shard.scorer.decider.rulebook.version
             )
         self._decision_metrics.follow(s.scorer.decider.rulebook for s in self.shards.values())
+
+
+def _evictions(scorer: Scorer) -> np.ndarray:
+    """In the order of `_EVICTIONS`."""
+    return np.array([scorer.clients.evicted, scorer.population.evicted, scorer.duplicates.evicted])

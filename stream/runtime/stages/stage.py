@@ -34,10 +34,10 @@ class Stage(ABC):
     """The transport calls `assign` and `process` under `lock`, and so never both at once."""
 
     name: str
-    tick = 0.0  # The least time between fetches, unless there is a backlog.
+    fetch_interval = 0.0  # The least time between fetches, unless there is a backlog.
     checkpoint_interval = 1.0
-    patience = 180.0  # How long it may go without progress, at the default `stall_timeout`.
-    alone = False  # One member of the group takes every partition.
+    stall_factor = 1  # It may go this many times `stall_timeout` without progress.
+    has_one_owner = False  # One member of the group takes every partition.
 
     consumer: GroupConsumer
 
@@ -50,7 +50,7 @@ class Stage(ABC):
         self.checkpoint_lock = asyncio.Lock()
         self.is_positioned = False  # `assign` has been called for its present partitions.
         self.stopping = False
-        self.stall_timeout = settings.stall_timeout * self.patience / Stage.patience
+        self.stall_timeout = settings.stall_timeout * self.stall_factor
         self._progressed_at = time.monotonic()
         self._pending = PendingRequests()
         # Where each partition's oldest open transaction begins, and when we first saw it.
@@ -154,13 +154,13 @@ class Stage(ABC):
             return False
         return True
 
-    def expect_causes(self) -> None:
+    def zero_dead_letter_counts(self) -> None:
         """Start the counters at zero, so that the first dead letter shows as an increase."""
         for cause in get_args(Cause):
             metrics.DEAD_LETTERS.labels(self.name, cause)
 
-    async def refuse(self, letters: Iterable[DeadLetter]) -> None:
-        """Send dead letters. Each has a key of its own, so a compacted topic keeps them all."""
+    async def send_dead_letters(self, letters: Iterable[DeadLetter]) -> None:
+        """Each has a key of its own, so a compacted topic keeps them all."""
         letters = list(letters)
         for cause, count in Counter(letter.cause for letter in letters).items():
             metrics.DEAD_LETTERS.labels(self.name, cause).inc(count)

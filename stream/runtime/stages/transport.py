@@ -146,7 +146,7 @@ class _InlineThread(driver.AIOKafkaConsumerThread):
 
     def _create_worker_consumer(self, transport: Any) -> GroupConsumer:
         stage = self.app.stage
-        if stage.alone:
+        if stage.has_one_owner:
             assignor: Any = OldestTakesAll
         elif self.app.tables:
             assignor = self.app.assignor
@@ -154,7 +154,7 @@ class _InlineThread(driver.AIOKafkaConsumerThread):
             assignor = RoundRobinPartitionAssignor
         stage.consumer = GroupConsumer(
             **client_options(stage.settings),
-            fetch_interval=stage.tick,
+            fetch_interval=stage.fetch_interval,
             compacted_topics={stage.topics.snapshots, stage.topics.models, stage.topics.lists},
             on_gap=stage.on_gap,
             group_id=self.app.conf.id,
