@@ -20,14 +20,17 @@ class Lists:
     def __init__(self, saved: SavedLists) -> None:
         self.table = KeyedTable.restore(_LISTED, saved.table)
         self._high_water_marks = saved.high_water_marks
-        self._clock = saved.clock  # The latest time at which intake read a transaction.
+        self._clock = saved.clock  # When intake read the latest transactions.
 
     def save(self) -> SavedLists:
         return SavedLists(self.table.save(), self._high_water_marks.copy(), self._clock)
 
     def advance(self, now: float) -> None:
-        """Entries lapse by this clock, since a transaction's own time can be anything."""
-        self._clock = max(now, self._clock)
+        """Entries lapse by this clock, since a transaction's own time can be anything.
+
+        It may go back, so that a clock that was far ahead does no harm once it is put right.
+        """
+        self._clock = now or self._clock
 
     def update(self, changes: ListChanges) -> None:
         mark = self._high_water_marks.get(changes.source, -1)

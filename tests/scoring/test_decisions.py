@@ -117,6 +117,13 @@ def test_an_entry_lapses_by_intakes_clock_whatever_the_payments_own_time():
     assert decided(driver, 3, NOW + 60) == ("approve",)
 
 
+def test_entries_hold_again_once_a_clock_that_was_far_ahead_is_put_right():
+    driver = Driver()
+    decided(driver, 1, NOW + 1e8)
+    driver.apply(listed(0, "block", "device", "d", expires=NOW + 60))
+    assert decided(driver, 2, NOW) == ("decline", "block:device")
+
+
 def test_the_last_word_on_an_id_stands_and_a_repeated_record_changes_nothing():
     driver, block = Driver(), listed(5, "block", "client", "c")
     for record in (block, listed(6, "allow", "client", "c"), block):
