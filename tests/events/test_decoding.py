@@ -152,6 +152,8 @@ def test_an_unforeseen_error_costs_only_the_record_that_causes_it(monkeypatch, d
         return read_id(value)
 
     monkeypatch.setattr(values, "read_id", failing_read_id)
+    # xdist cannot pass on a captured log that holds half an emoji.
+    monkeypatch.setattr("stream.events.decoding.log.disabled", True)
     messages = [changed(transaction_id=number, outcome="fraud") for number in range(8)]
     decoded, refused = decoder_type(Settings()).decode(encoded([*messages, b""]), np.full(9, NOW))
     causes = {row: refusal.cause for row, refusal in refused.items()}
