@@ -56,13 +56,20 @@ class Schema(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields
     entities: tuple[Entity, ...] = STANDARD_ENTITIES
     currency: str = ""  # That of a transaction which names none.
 
+    def __post_init__(self) -> None:
+        if self.entities[: len(STANDARD_ENTITIES)] != STANDARD_ENTITIES:
+            raise ValueError("a schema lacks a standard entity")
+        if not {entity.field for entity in self.entities} <= set(self.text_fields):
+            raise ValueError("an entity's field is not in the schema")
+
     @classmethod
     def of(cls, settings: Settings) -> "Schema":
         """What the settings themselves say. An attribute that they give no kind has none yet."""
         kinds = settings.extra_fields
         attributes = tuple(Attribute(name, kinds[name]) for name in settings.attribute_kinds)
-        declared = tuple(Entity.declared(name) for name in settings.entities)
-        return cls().merge(cls(attributes, declared, (settings.currency or "").upper()))
+        declared = tuple(Entity.declared(name) for name in dict.fromkeys(settings.entities))
+        currency = (settings.currency or "").upper()
+        return cls().merge(cls(attributes, STANDARD_ENTITIES + declared, currency))
 
     @property
     def text_fields(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ import pytest
 from stream.models.inputs import Inputs
 from stream.models.trees import MAX_DEPTH, Trees
 from stream.records.envelope import pack, unpack
+from stream.records.migrations import VERSIONS
 from stream.records.text import CATEGORY_FLOOR
 
 NAMES = ("smooth", "gappy", "whole", "category", "never missing in training")
@@ -30,7 +31,10 @@ def fitted(request):
     booster = lightgbm.train(
         {"objective": "binary", "verbose": -1, "learning_rate": 0.5, **shape}, data, 40
     )
-    trees = unpack(pack(Trees.from_lightgbm(booster.dump_model(), inputs, base=0.0)), Trees)
+    trees = Trees.from_lightgbm(booster.dump_model(), inputs, base=0.0)
+    with pytest.MonkeyPatch.context() as patch:  # Trees are stored only as a part of a model.
+        patch.setitem(VERSIONS, "Trees", 1)
+        trees = unpack(pack(trees), Trees)
     new, _ = table(rng, 700, categories=50)
     new[4, ::7] = np.nan
     # A split on "is it missing?" has the largest threshold, and no feature is ever infinite.

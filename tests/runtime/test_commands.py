@@ -161,12 +161,14 @@ def test_a_pin_works_with_no_learner_and_survives_the_loss_of_its_disk(warm, tra
     eventually(lambda: decides(warm.scorer, promoted(warm)[-1], pinned=False))
 
 
-def test_a_second_learner_stands_by_and_takes_over_with_the_same_counts(warm):
+def test_a_second_learner_stands_by_and_takes_over_with_the_same_counts(warm, traffic):
     first, gauges = warm.learner, ("confirmed_frauds", "archived_transactions")
     second = warm.start("learner", data_dir=warm.directory / "second")
     eventually(lambda: "Standing by" in second.log.read_text())
     assert not second.metric("archived_transactions")
-    expected = list(map(learning(first).metric, gauges))
+    scored = traffic[0].height + len({score["transaction_id"] for score in warm.read("scores")})
+    eventually(lambda: first.metric("archived_transactions") == scored)
+    expected = list(map(first.metric, gauges))
     assert first.stop() == 0
     warm.learner = learning(second)
     assert list(map(second.metric, gauges)) == expected
