@@ -44,7 +44,7 @@ def test_the_demo_learns_a_new_pattern_stages_an_attack_and_leaves_no_process_af
 
 
 def test_on_a_teams_own_kafka_it_keeps_to_its_own_topics_and_ends_by_itself(broker):
-    command = [*DEMO, "--brokers", broker.address, "--duration", "4"]
+    command = [*DEMO, "--brokers", broker.address, "--duration", "15"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=180)
     assert done.returncode == 0, done.stderr
     assert re.search(r"produce to demo-\w+-transactions", done.stdout)
@@ -65,7 +65,8 @@ def test_traffic_only_goes_on_in_real_time_and_counts_just_what_the_alerts_topic
         staged = [payment for payment in payments if payment["transaction_id"].count("-") == 2]
         score = {"fraud_probability": 0.5, "intensity_probability": 0.5, "model": "prior"}
         verdict = {"alert": True, "decision": "review", "rules": ["watched"], "reasons": []}
-        alerts = [payment | score | verdict | {"expected_loss": 1} for payment in staged[:2]]
+        details = {"expected_loss": 1, "entities": {}}
+        alerts = [payment | score | verdict | details for payment in staged[:2]]
         unrelated = alerts[0] | {"transaction_id": "t-1"}
         pipeline.produce("alerts", [b"not an alert", unrelated, alerts[0], *alerts])
         read_until(demo, r"\(attack\): 2 of 200 caught: 2 review, by watched")

@@ -163,9 +163,11 @@ def test_a_pin_works_with_no_learner_and_survives_the_loss_of_its_disk(warm, tra
 
 def test_a_second_learner_stands_by_and_takes_over_with_the_same_counts(warm, traffic):
     first, gauges = warm.learner, ("confirmed_frauds", "archived_transactions")
+    epochs = first.log.read_text().count("Learning as")
     second = warm.start("learner", data_dir=warm.directory / "second")
     eventually(lambda: "Standing by" in second.log.read_text())
     assert not second.metric("archived_transactions")
+    eventually(lambda: first.log.read_text().count("Learning as") > epochs)  # After the rebalance.
     scored = traffic[0].height + len({score["transaction_id"] for score in warm.read("scores")})
     eventually(lambda: first.metric("archived_transactions") == scored)
     expected = list(map(first.metric, gauges))
