@@ -156,12 +156,13 @@ class Learners(WorkerFaults):
         self.trial.learner_writes.update(writes)
 
     def _dies_while_learning(self, worker):
-        """False once it has been ready for ten seconds in all."""
+        """False once it has been ready and in charge for ten seconds in all."""
         seconds_ready = 0
         deadline = time.monotonic() + LONGEST_WAIT
         while worker.process.poll() is None and seconds_ready < 10:
             assert time.monotonic() < deadline, f"see {worker.log}"
-            seconds_ready += 0.5 * (worker.get("/readyz")[0] == 200)
+            if "Learning as" in worker.log.read_text() and worker.get("/readyz")[0] == 200:
+                seconds_ready += 0.5
             time.sleep(0.5)
         return worker.process.poll() is not None
 
